@@ -1,0 +1,11 @@
+---
+requires_ansible: ">=2.16.0"
+action_groups:
+  node:
+    - gpu_info
+    - gpu_lease
+    - gpu_lease_info
+    - image_pull
+    - resync
+    - tracked_container
+    - workload_info
