@@ -1,0 +1,165 @@
+"""The lab as a whole: its network, its containers, and the folder that records them."""
+
+import hashlib
+import json
+import os
+import secrets
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import docker
+from docker.errors import NotFound
+from docker.types import Mount
+
+from . import inventory, layers
+from .image import ensure_image
+from .node import ENGINES, Node
+from .proxy import Proxy
+from .registry import REGISTRY_PASSWORD, REGISTRY_USER, Registry
+
+TESTS = Path(__file__).resolve().parents[1]
+DEFAULT_FOLDER = TESTS.parent / ".cache" / "lab"
+GUEST_FILES = {"lab": TESTS / "lab" / "guest", "usr/local/bin": TESTS / "standins"}
+# What a nested engine needs. `privileged` asks for every capability, and so fails on a host that lacks any one.
+NESTING = {
+    "cap_add": ["DAC_READ_SEARCH", "NET_ADMIN", "SYS_ADMIN", "SYS_PTRACE"],
+    "security_opt": ["apparmor=unconfined", "seccomp=unconfined"],
+}
+
+
+class LabNotUp(Exception):
+    pass
+
+
+class Lab:
+    def __init__(self, folder=None):
+        self.folder = Path(folder or os.environ.get("GPUFLEET_LAB_DIR") or DEFAULT_FOLDER).resolve()
+        self.inventory = self.folder / "inventory.yml"
+        self.key = self.folder / "id_ed25519"
+        self._client = docker.from_env(timeout=600)
+        self._state_file = self.folder / "state.json"
+        self._state = json.loads(self._state_file.read_text()) if self._state_file.exists() else {}
+
+    @classmethod
+    def up(cls, folder=None, suite="trixie"):
+        """Return the running lab, made anew if a part is down or its image or guest files have changed."""
+        lab = cls(folder)
+        image, payload = ensure_image(lab._client, suite), _payload()
+        version = f"{image}/{hashlib.sha256(payload).hexdigest()}"
+        if lab._state.get("version") != version or not lab._is_up():
+            lab.down()
+            lab._create(image, payload)
+            lab._record(version=version)
+        return lab
+
+    @classmethod
+    def attach(cls, folder=None):
+        """Return the lab that is already running."""
+        lab = cls(folder)
+        if not lab._is_up():
+            raise LabNotUp(f"No lab is up in {lab.folder}. Start it with: PYTHONPATH=tests python -m lab up")
+        return lab
+
+    def down(self):
+        """Remove the containers, their volumes and the network that this lab recorded. The image stays."""
+        for container_id in self._state.get("containers", {}).values():
+            with suppress(NotFound):
+                self._client.api.remove_container(container_id, force=True, v=True)
+        if "network" in self._state:
+            with suppress(NotFound):
+                self._client.api.remove_network(self._state["network"])
+        for path in (self.inventory, self.key, self.key.with_suffix(".pub"), self._state_file):
+            path.unlink(missing_ok=True)
+        self._state = {}
+
+    @property
+    def nodes(self):
+        return {name: self._member(Node, name) for name in ENGINES}
+
+    @property
+    def registry(self):
+        return self._member(Registry, "registry")
+
+    @property
+    def proxy(self):
+        return Proxy(self.registry.address, self.nodes)
+
+    def push(self, name_with_tag, cmd=None, files=None, pad=(), env=None, volumes=()):
+        """Build an image and push it to the lab's registry; see Registry.push."""
+        return self.registry.push(name_with_tag, cmd, files, pad, env, volumes)
+
+    def reset(self):
+        """Reset every node and lift every fault."""
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(Node.reset, self.nodes.values()))
+        self.proxy.clear()
+
+    def _member(self, kind, name):
+        return kind(name, self._state["containers"][name], self._state["addresses"][name])
+
+    def _is_up(self):
+        if "version" not in self._state:
+            return False
+        running = {container["Id"] for container in self._client.api.containers()}
+        return running >= set(self._state["containers"].values())
+
+    def _create(self, image, payload):
+        self.folder.mkdir(parents=True, exist_ok=True)
+        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "lab", "-f", self.key], check=True)
+        network = self._client.networks.create(f"gpufleet-lab-{secrets.token_hex(4)}", internal=True)
+        self._record(network=network.id, containers={}, addresses={})
+
+        self._start("registry", image, payload, network, ["/var/lib/registry"])
+        for name, engine in ENGINES.items():
+            self._start(
+                name,
+                image,
+                payload,
+                network,
+                ["/var/lib/containers" if engine == "podman" else "/var/lib/docker"],
+                environment={"LAB_ENGINE": engine},
+                extra_hosts={"registry": self.registry.address},
+                **NESTING,
+            )
+
+        self.registry.run(f"/lab/boot-registry {REGISTRY_USER} {REGISTRY_PASSWORD}")
+        for node in self.nodes.values():
+            node.run("/lab/boot-node", input=self.key.with_suffix(".pub").read_text())
+        self.reset()
+        self.inventory.write_text(inventory.render(self.nodes.values(), self.key))
+
+    def _start(self, name, image, payload, network, volumes, **options):
+        container = self._client.containers.create(
+            image,
+            ["tini", "--", "sleep", "infinity"],
+            name=f"{network.name}-{name}",
+            hostname=name,
+            network=network.name,
+            mounts=[Mount(path, None) for path in volumes],
+            tmpfs={"/run": "exec,mode=755"},
+            **options,
+        )
+        self._record(containers={**self._state["containers"], name: container.id})
+        container.put_archive("/", payload)
+        container.start()
+        container.reload()
+        address = container.attrs["NetworkSettings"]["Networks"][network.name]["IPAddress"]
+        self._record(addresses={**self._state["addresses"], name: address})
+
+    def _record(self, **changes):
+        self._state.update(changes)
+        self._state_file.write_text(json.dumps(self._state, indent=2) + "\n")
+
+
+def _payload():
+    """The guest scripts and the stand-ins, as an archive to unpack at a container's root."""
+    return layers.archive(
+        {
+            f"{target}/{path.name}": (path.read_bytes(), 0o755)
+            for target, source in GUEST_FILES.items()
+            for path in sorted(source.iterdir())
+            if path.is_file()
+        }
+    )
