@@ -6,7 +6,6 @@ from contextlib import closing
 from http.client import HTTPConnection
 
 import pytest
-
 from lab import AUTH_PORT, MIRROR_PORT, REGISTRY_PASSWORD, REGISTRY_USER, Lab
 
 MB = 1_000_000
@@ -33,7 +32,7 @@ def wait_until(condition, seconds=10):
 
 def test_a_freeze_holds_one_node_on_one_port_until_it_hangs_up(lab):
     image = lab.push("lab/frozen:1", pad=[3 * MB])
-    frozen, other = lab.nodes["node1"], lab.nodes["node2"]
+    frozen, other = lab.nodes["node2"], lab.nodes["node1"]
     lab.proxy.freeze(frozen, after_bytes=2 * MB)
 
     pid = frozen.run(f"docker pull {image.ref} &>/dev/null & echo $!").stdout
@@ -45,6 +44,18 @@ def test_a_freeze_holds_one_node_on_one_port_until_it_hangs_up(lab):
     frozen.run(f"kill {pid}")
     wait_until(lambda: lab.proxy.open_transfers(frozen) == 0)
     assert image.digest in docker(frozen, f"pull {image.at(MIRROR_PORT)}").stdout
+
+
+def test_the_classic_store_holds_a_cancelled_transfer_until_it_thaws(lab):
+    image, node = lab.push("lab/frozen:1", pad=[3 * MB]), lab.nodes["node1"]
+    lab.proxy.freeze(node, after_bytes=2 * MB)
+    docker(node, f"pull {image.ref}", timeout=3, check=False)
+    time.sleep(1)
+    assert lab.proxy.open_transfers(node) == 1
+
+    lab.proxy.clear()
+    wait_until(lambda: lab.proxy.open_transfers(node) == 0)
+    assert docker(node, "images -aq").stdout == ""
 
 
 def test_a_throttle_sets_the_time_of_a_pull(lab):

@@ -41,7 +41,10 @@ class Proxy:
         self._call("clear")
 
     def open_transfers(self, node, port=None):
-        """How many layer downloads the node has open, on one port or on all."""
+        """How many layer downloads the node has open, on one port or on all.
+
+        Docker's classic store keeps the connection of a cancelled pull until more bytes arrive on it.
+        """
         return self._call("open_transfers", client=self._client(node), port=port)
 
     def blob_requests(self, node, port=None):
