@@ -1,0 +1,9 @@
+"""Runs ``image_pull`` under a supervisor."""
+
+from __future__ import annotations
+
+from ..plugin_utils.supervised import SupervisedAction
+
+
+class ActionModule(SupervisedAction):
+    pass

@@ -1,0 +1,9 @@
+"""Runs ``resync`` under a supervisor."""
+
+from __future__ import annotations
+
+from ..plugin_utils.supervised import SupervisedAction
+
+
+class ActionModule(SupervisedAction):
+    first_call_limit = 3600  # removals happen in that call

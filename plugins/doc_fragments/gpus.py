@@ -1,0 +1,28 @@
+# Copyright: the gpufleet.core contributors
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+
+class ModuleDocFragment:
+    DOCUMENTATION = r"""
+options:
+  gpus:
+    description:
+      - A list or comma text of indexes, UUIDs and MIG slices (by UUID, or as C("0:1")), or V(all).
+      - A bare number is refused, since it could mean a count.
+    type: raw
+  gpu_count:
+    description:
+      - Any so many free GPUs. The smallest that qualify are chosen.
+    type: int
+  gpu_memory:
+    description:
+      - With C(gpu_count), the least memory that each must have. Write it as vendors do, such as V(80GB).
+    type: str
+  gpu_model:
+    description:
+      - With C(gpu_count), words that each one's name must hold, such as V(H100) or V(RTX 4090).
+      - MIG slices qualify only if this holds V(MIG) or a profile such as V(1g.10gb).
+    type: str
+"""

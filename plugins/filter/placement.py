@@ -1,0 +1,68 @@
+# Copyright: the gpufleet.core contributors
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+name: placement
+short_description: Decide the next step of a provisioning run
+description:
+  - The decisions of the role C(gpufleet.core.provision). Its values are the role's own, and not a public interface.
+author:
+  - The gpufleet.core contributors
+version_added: 0.1.0
+positional: event, results
+options:
+  _input:
+    description: The run so far; for V(begin), the role's variables.
+    type: dict
+    required: true
+  event:
+    description: What has just happened.
+    type: str
+    choices: [begin, surveyed, stepped]
+    required: true
+  results:
+    description: The hosts' task results, by host.
+    type: dict
+"""
+
+EXAMPLES = r"""
+- name: Choose the next step
+  ansible.builtin.set_fact:
+    run: "{{ run | gpufleet.core.placement('surveyed', surveys) }}"
+"""
+
+RETURN = r"""
+_value:
+  description: The run after the event.
+  type: dict
+"""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import fields as dataclass_fields
+from typing import Any
+
+from ansible.errors import AnsibleFilterError
+from ansible.utils.unsafe_proxy import wrap_var
+
+from ..module_utils._rules.placement import Run, after_step, begin, next_step
+
+
+def placement(run: Mapping[str, Any], event: str, results: Mapping[str, Any] | None = None) -> Any:
+    steps = {"surveyed": next_step, "stepped": after_step}
+    if event == "begin":
+        after = begin(run)
+    elif event in steps:
+        after = steps[event](Run(**{field.name: run[field.name] for field in dataclass_fields(Run)}), results or {})
+    else:
+        raise AnsibleFilterError(f"Unknown event {event!r}.")
+    # Messages quote logs, which ansible-core before 2.19 would otherwise expand as templates.
+    plain = json.dumps({**vars(after), "report": after.report(), "title": after.title, "notes": after.notes})
+    return wrap_var(json.loads(plain))
+
+
+class FilterModule:
+    def filters(self) -> dict[str, Callable[..., Any]]:
+        return {"placement": placement}

@@ -1,0 +1,165 @@
+"""Brings one name on this host to its spec. The caller holds the name's lock."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from .._rules.claims import Seen
+from .._rules.containers import PROVISIONAL, REPLACED, WANTED, Container, Found, Record
+from .._rules.converge import ADOPT, KEEP, SWAP
+from .._rules.errors import AILMENTS, Failure
+from .._rules.spec import Spec
+from . import health, leasing, planning, pulling, swap, tracking
+from .launch import Launch, new_record
+from .node import Node
+from .planning import Plan
+from .pulling import Order
+
+UPDATE = "updated"  # the record or the leases changed, and the container did not
+
+
+@dataclass(frozen=True)
+class Outcome:
+    action: str
+    before: Record | None
+    record: Record
+    container: Container
+
+
+@dataclass
+class Converger:
+    node: Node
+    spec: Spec
+    order: Order
+    adopt: bool
+    confirm_timeout: float | None  # None confirms at once
+    prefer: Sequence[str] = ()
+    seen: Seen | None = None
+
+    def run(self) -> Outcome:
+        try:
+            return self._run()
+        except Failure as failure:
+            if failure.reason in AILMENTS:
+                with suppress(Failure):
+                    self.node.ledger.note_ailment(self.spec.name, failure.reason, time.time())
+            raise
+
+    def _plan(self) -> Plan:
+        return replace(planning.make_plan(self.node, self.spec, self.order, self.adopt), gpus=self.prefer)
+
+    def _run(self) -> Outcome:
+        plan, kept = self._plan(), KEEP
+        if plan.needs_tidying:
+            self._tidy(plan)
+            plan, kept = self._plan(), UPDATE
+        if plan.action in (KEEP, ADOPT) and self.spec.pull == "always":
+            pulling.fetch(self.node, self.order)
+            self.order = replace(self.order, policy="missing")
+            plan = self._plan()
+        if plan.situation.stranger:
+            self._adopt(plan, plan.situation.stranger)
+            plan, kept = self._plan(), ADOPT
+        if plan.action == KEEP and plan.current and plan.current.container:
+            return self._keep(plan, plan.current, plan.current.container, kept)
+        return self._launch(plan)
+
+    def _tidy(self, plan: Plan) -> None:
+        """Undo what a launch that died has left."""
+        for found in filter(tracking.is_removable, plan.situation.leftovers):
+            try:
+                tracking.remove(self.node, found, "a later launch found it left over")
+            except Failure as failure:
+                if found.container is None or found.container.name == self.spec.name:
+                    raise
+                self.node.warn(f"{failure.message} Resync will try again.")
+        if plan.current and plan.current.record.phase == REPLACED:
+            try:
+                swap.restore(self.node, plan.current.record)
+            except Failure as failure:
+                self.node.ledger.update_if(plan.current.record, [REPLACED], phase=WANTED)
+                self.node.warn(f"The last {self.spec.name} could not be started again: {failure.message}")
+
+    def _adopt(self, plan: Plan, stranger: Container) -> None:
+        uuids, stays = planning.stranger_gpus(self.node, plan, stranger)
+        record = replace(new_record(self.node, self.spec), phase=WANTED, id=stranger.id, gpus=uuids, adopted=True)
+        if uuids and stranger.is_up:
+            leasing.claim_now(self.node, leasing.container_claim(self.node, record.name, stranger, uuids))
+        unknown = {"image": stranger.section("Config").get("Image"), "adopted": stranger.id[:12]}
+        self.node.ledger.add(record if stays else replace(record, shape=unknown, track=False, ttl=None))
+        self.node.say(f"{record.name}: adopted {stranger.id[:12]}")
+
+    def _keep(self, plan: Plan, found: Found, container: Container, action: str) -> Outcome:
+        node, spec, record = self.node, self.spec, found.record
+        mended = planning.lacks_leases(node, found)
+        if mended:
+            leasing.claim_now(node, leasing.container_claim(node, spec.name, container, list(record.gpus)))
+        if health.problem(spec, container):
+            container = health.await_health(node, spec, record, lambda: self._still_wanted(record), container.restarts)
+        phase = WANTED if self.confirm_timeout is None else record.phase
+        after = replace(record, phase=phase, ttl=spec.ttl, track=spec.track)
+        if after != record:
+            node.ledger.update_if(record, [record.phase], phase=phase, ttl=spec.ttl, track=spec.track)
+            self._still_wanted(record)
+        changed = action == KEEP and (mended or after != record)
+        return Outcome(UPDATE if changed else action, None if action == ADOPT else record, after, container)
+
+    def _still_wanted(self, record: Record) -> None:
+        fresh = self.node.ledger.reread(record)
+        if fresh is None or fresh.doomed:
+            raise Failure("withdrawn", f"{record.name} was taken down by another run.")
+
+    def _launch(self, plan: Plan) -> Outcome:
+        node, old = self.node, plan.current
+        launch = Launch(node, self.spec, self.order)
+        try:
+            if plan.request:
+                launch.reserve(plan.request, plan.beside, plan.prefer, self.seen)
+            image = launch.pull()
+            if old and old.container and plan.action == SWAP:
+                if old.record.gpus:
+                    launch.cover(old.container)
+                swap.set_aside(node, old.record, old.container)
+            elif old and old.container:
+                if not old.is_up:
+                    tracking.save_exit(node, old.record, old.container)
+                tracking.remove(node, old, "it is being recreated")
+            launch.start(image)
+            container = health.await_health(node, self.spec, launch.record, launch.interrupt)
+            self._commit(launch, old.record if old and plan.action == SWAP else None)
+        except Failure as failure:
+            raise self._undo(launch, old.record if old and plan.action == SWAP else None, failure) from failure
+        finally:
+            launch.close()
+        node.say(f"{self.spec.name}: {'healthy' if self.spec.health else container.status}")
+        if old and plan.action == SWAP:
+            try:
+                tracking.remove(node, tracking.find(node, old.record), "it was replaced")
+            except Failure as failure:
+                node.warn(f"{failure.message} Resync will try again.")
+        return Outcome(plan.action, old.record if old else None, launch.record, container)
+
+    def _commit(self, launch: Launch, replaced: Record | None) -> None:
+        """A swap needs no confirmation: the workload's place was settled before."""
+        with self.node.ledger.transaction():
+            if replaced or self.confirm_timeout is None:
+                launch.advance(phase=WANTED)
+            else:
+                launch.advance(phase=PROVISIONAL, deadline=time.time() + self.confirm_timeout)
+            if replaced:
+                self.node.ledger.update(replaced, doomed="it was replaced")
+
+    def _undo(self, launch: Launch, replaced: Record | None, failure: Failure) -> Failure:
+        notes, rolled_back = [failure.message], False
+        try:
+            launch.abandon(f"its launch failed: {failure.reason}")
+            rolled_back = replaced is not None and swap.restore(self.node, replaced, launch.record.nonce)
+        except Failure as second:
+            notes.append(f"Cleaning up failed too, and resync will finish it: {second.message}")
+        else:
+            if replaced and failure.reason != "withdrawn":
+                notes.append(f"The previous container {'was started again' if rolled_back else 'was left as it is'}.")
+        return Failure(failure.reason, "\n".join(notes), **failure.details, rolled_back=rolled_back)

@@ -1,0 +1,148 @@
+"""Resync's third step: the images that we brought."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from .._rules import eviction
+from .._rules.containers import IN_FLIGHT
+from .._rules.errors import Failure
+from .._rules.eviction import Cached, Disk, Policy, Verdict
+from .._rules.references import parse_reference
+from .._world import files
+from .._world.engine import EngineError, Image, in_parallel
+from .._world.ledger import ImageRecord
+from . import pulling, tracking
+from .sweep import Sweep
+
+
+def _full_name(tag: str) -> str:
+    try:
+        return str(parse_reference(tag))
+    except Failure:
+        return tag
+
+
+def _foreign_tags(record: ImageRecord, image: Image) -> list[str]:
+    return [tag for tag in image.tags if _full_name(tag) not in record.names]
+
+
+class Evictor:
+    def __init__(self, sweep: Sweep, policy: Policy, required: Collection[str], lost_engine: str | None) -> None:
+        self.sweep = sweep
+        self.node = sweep.node
+        self.policy = policy
+        self.required = required  # image ids
+        self.lost_engine = lost_engine
+
+    def _records(self) -> dict[str, ImageRecord]:
+        """Ours on this engine, with those of pulls whose puller died."""
+        node, identity = self.node, self.node.engine.info.identity
+        recovered: list[ImageRecord] = []
+        for intent in node.ledger.pulls():
+            if intent.engine in (identity, self.lost_engine) and not node.locks.is_held(pulling.lock_name(intent)):
+                landed = intent.engine == identity and not intent.midway and intent in node.ledger.pulls()
+                images = pulling.brought(node, intent, self.sweep.now) if landed else []
+                recovered += images
+                if not self.sweep.check:
+                    with tracking.despite_full_disk():
+                        pulling.settle(node, intent, images)
+        records = node.ledger.images()
+        for record in records:
+            if record.engine == self.lost_engine and not self.sweep.check:
+                node.ledger.forget_image(record)
+        return {record.id: record for record in (*records, *recovered) if record.engine == identity}
+
+    def _awaited(self) -> set[str]:
+        """Names that a pull or a launch under way is about to use."""
+        ledger, locks = self.node.ledger, self.node.locks
+        pulls = [name for pull in ledger.pulls() if locks.is_held(pulling.lock_name(pull)) for name in pull.names]
+        launches = [
+            r.shape.get("image", "") for r in ledger.records() if r.phase in IN_FLIGHT and locks.is_held(r.name)
+        ]
+        return {*pulls, *launches}
+
+    def _disk(self) -> Disk | None:
+        disk = files.disk_usage(self.node.engine.image_folder)
+        if disk is None and self.policy.disk_high is not None:
+            self.node.warn(f"{self.node.engine.image_folder} cannot be read here, so disk_high has no effect.")
+        return replace(disk, used=disk.used - self.sweep.freed) if disk and self.sweep.check else disk
+
+    def _cached(self, records: Mapping[str, ImageRecord], images: Mapping[str, Image]) -> list[Cached]:
+        node, sweep = self.node, self.sweep
+        users, awaited = node.engine.image_users(), self._awaited()
+        used = {image: container for container, image in users.items() if container not in sweep.gone}
+        parents = {image.parent for image in images.values()}
+        in_use = {*users.values(), *self.required}
+        if not sweep.check:
+            with tracking.despite_full_disk():
+                node.ledger.touch_images(list(in_use), sweep.now)
+
+        def held(record: ImageRecord) -> str | None:
+            tags = _foreign_tags(record, images[record.id])
+            reasons = (
+                (record.id in self.required, "it is required"),
+                (record.id in used, f"container {used.get(record.id, '')[:12]} uses it"),
+                (awaited.intersection(record.names), "a pull or launch under way uses it"),
+                (record.id in parents, "another image was made from it"),
+                (tags, f"someone else tagged it as {', '.join(tags)}"),
+            )
+            return next((reason for applies, reason in reasons if applies), None)
+
+        def last_used(record: ImageRecord) -> float:
+            return sweep.now if record.id in in_use else min(record.last_used, sweep.now)
+
+        return [Cached(r.id, r.names[0], last_used(r), held(r), {}) for r in records.values() if r.id in images]
+
+    def _plan(self, cached: list[Cached], images: Mapping[str, Image]) -> list[Verdict]:
+        engine, disk = self.node.engine, self._disk()
+        verdicts = eviction.plan(cached, (), self.policy, disk, self.sweep.now)
+        if not any(verdict.evict for verdict in verdicts):
+            return verdicts
+        # Only now is it worth asking about every image, to learn which layers would really go.
+        layers = {image.id: image.layers for image in in_parallel(engine.image, images) if image}
+        sized = [
+            x if x.held else replace(x, layers=eviction.layer_sizes(layers.get(x.id, ()), engine.history(x.id)))
+            for x in cached
+        ]
+        everything = [layer for diff_ids in layers.values() for layer in eviction.chains(diff_ids)]
+        return eviction.plan(sized, everything, self.policy, disk, self.sweep.now)
+
+    def _evict(self, record: ImageRecord) -> bool:
+        """False if it came into use since the plan. By id, so that the engine itself refuses an image in use."""
+        engine = self.node.engine
+        image = engine.image(record.id)
+        if image:
+            wanted = record.id in engine.image_users().values() or self._awaited().intersection(record.names)
+            if wanted or _foreign_tags(record, image):
+                return False
+            try:
+                engine.remove_image(record.id)
+            except EngineError as error:
+                if "multiple repositories" not in error.message and "more than one tag" not in error.message:
+                    raise
+                for name in (*image.tags, *image.digests, record.id):
+                    engine.remove_image(name)
+        self.node.ledger.forget_image(record)
+        return True
+
+    def run(self) -> None:
+        sweep, records = self.sweep, self._records()
+        if not records:
+            return
+        images = {image.id: image for image in self.node.engine.images()}
+        for record in records.values():
+            if record.id not in images and not sweep.check and self.node.engine.image(record.id) is None:
+                self.node.ledger.forget_image(record)
+        for verdict in self._plan(self._cached(records, images), images):
+            name, image_id = verdict.image.name, verdict.image.id
+            try:
+                if not verdict.evict:
+                    sweep.note("kept", "image", name, verdict.reason, id=image_id)
+                elif sweep.check or self._evict(records[image_id]):
+                    sweep.note("reaped", "image", name, verdict.reason, id=image_id, bytes=verdict.bytes)
+                else:
+                    sweep.note("kept", "image", name, "it has just come into use", id=image_id)
+            except Failure as failure:
+                sweep.note("failed", "image", name, failure.message, id=image_id)

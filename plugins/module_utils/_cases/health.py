@@ -1,0 +1,84 @@
+"""Waits for a started container to be healthy, and says why if it is not."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+
+from .._rules.containers import Container, Record
+from .._rules.errors import Failure
+from .._rules.spec import Spec
+from .._rules.units import show_duration
+from .._world import probe
+from . import tracking
+from .node import Node
+
+#: Without a health check, running this long counts as healthy. It catches what dies on the spot.
+SETTLE = 1.0
+TICK = 0.1
+REPORT_EVERY = 15.0
+
+
+def problem(spec: Spec, container: Container) -> str | None:
+    if container.status != "running":
+        return f"it is {container.status}"
+    return probe.problem(*container.reach(spec.health.port), spec.health) if spec.health else None
+
+
+def has_completed(container: Container) -> bool:
+    """A one-off that did its work."""
+    return container.status == "exited" and container.exit_code == 0 and container.restart_policy[:2] in ("no", "on")
+
+
+def _with_log(node: Node, spec: Spec, record: Record, container: Container, failure: Failure) -> Failure:
+    log = tracking.log_tail(node, record, container, spec.secrets)
+    tail = f"The end of its log:\n{log.rstrip()}" if log.strip() else "Its log is empty."
+    return Failure(failure.reason, f"{failure.message} {tail}", **failure.details, log=log)
+
+
+def crash(node: Node, spec: Spec, record: Record, container: Container) -> Failure:
+    code: int | None = container.exit_code
+    starved = container.oom_killed
+    if container.status == "running":  # the engine has restarted it already, which wipes the state
+        events = node.engine.past_events(container.id, record.created_at)
+        codes = [e.get("Actor", {}).get("Attributes", {}).get("exitCode") for e in events if e.get("Action") == "die"]
+        code = int(codes[-1]) if codes and str(codes[-1]).isdigit() else None
+        starved = any(event.get("Action") == "oom" for event in events)
+    how = "exited" if code is None else f"exited with code {code}"
+    message = f"{spec.name} {how}{', out of memory' if starved else ''}."
+    return _with_log(node, spec, record, container, Failure("crashed", message, exit_code=code))
+
+
+def await_health(node: Node, spec: Spec, record: Record, interrupt: Callable[[], None], restarts: int = 0) -> Container:
+    """``restarts``: how many the container had before this wait. One more is a crash."""
+    start = time.monotonic()
+    next_probe, next_report, pause = start, start + 1, TICK
+    while True:
+        interrupt()
+        container = node.engine.container(str(record.id))
+        if container is None:
+            raise Failure("crashed", f"{spec.name} was removed from outside before it was healthy.")
+        if spec.health is None and has_completed(container):
+            return container
+        if container.status == "paused":
+            raise Failure("unhealthy", f"{spec.name} is paused. Run: docker unpause {container.name}")
+        if container.status != "running" or container.restarts > restarts:
+            raise crash(node, spec, record, container)
+        now = time.monotonic()
+        if spec.health is None and now - start >= SETTLE:
+            return container
+        overdue = spec.startup_timeout is not None and now - start >= spec.startup_timeout
+        if spec.health and (now >= next_probe or overdue):
+            trouble = problem(spec, container)
+            if trouble is None:
+                return container
+            waited = show_duration(round(now - start))
+            if overdue:
+                message = f"{spec.name} was not healthy after {waited} (startup_timeout): {trouble}."
+                raise _with_log(node, spec, record, container, Failure("unhealthy", message))
+            if now >= next_report:
+                next_report = now + REPORT_EVERY
+                node.say(f"{spec.name}: not healthy yet after {waited}: {trouble}")
+            pause = min(pause * 1.5, spec.health.interval)
+            next_probe = time.monotonic() + pause
+        time.sleep(min(pause, 0.5))

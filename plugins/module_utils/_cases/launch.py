@@ -1,0 +1,147 @@
+"""The one way a container comes to be: intent, create, record the id, bind the leases, start."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from .._rules import engine_config
+from .._rules.claims import Claim, Seen
+from .._rules.containers import CREATING, IN_FLIGHT, PREPARING, STARTING, Container, Record
+from .._rules.errors import Failure, scrub
+from .._rules.gpus import GpuRequest
+from .._rules.leases import Holder
+from .._rules.spec import Spec
+from .._world import proc
+from .._world.engine import EngineError
+from . import holders, leasing, pulling, tracking
+from .node import Node
+from .pulling import Local, Order
+
+
+def new_record(node: Node, spec: Spec) -> Record:
+    nonce = secrets.token_hex(16)
+    return Record(
+        nonce=nonce,
+        name=spec.name,
+        engine=node.engine.info.identity,
+        boot_id=proc.boot_id(),
+        created_at=time.time(),
+        shape=spec.shape(),
+        secret_digest=spec.secret_digest(nonce),
+        ttl=spec.ttl,
+        track=spec.track,
+        stop_timeout=spec.stop_timeout,
+    )
+
+
+def _hold(name: str, nonce: str) -> Holder:
+    return Holder("launch", nonce, name, proc.myself())
+
+
+def launch_claim(
+    node: Node, name: str, nonce: str, request: GpuRequest, beside: Sequence[str] = (), prefer: Sequence[str] = ()
+) -> Claim:
+    """A claim held by this process, so that the GPUs stay taken before and between containers."""
+    return Claim(name, os.geteuid(), request, _hold(name, nonce), tenant=node.tenant, beside=beside, prefer=prefer)
+
+
+def bind(node: Node, nonce: str, container: Container, uuids: Sequence[str]) -> None:
+    """Make the container a holder of GPUs that the launch holds."""
+    if not uuids:
+        return
+    holder = holders.for_container(node, container)
+    node.leases.update(lambda table: table.joined(nonce, holder, uuids))
+    if not {lease.uuid for lease in node.leases.read().held_by(container.id)}.issuperset(uuids):
+        raise Failure("busy", f"The leases of {container.name} vanished during its launch. Run again.")
+
+
+class Launch:
+    """One container's way from nothing to running. The caller holds the name's lock."""
+
+    def __init__(self, node: Node, spec: Spec, order: Order) -> None:
+        self.node = node
+        self.spec = spec
+        self.order = order
+        self.record = new_record(node, spec)
+        node.ledger.add(self.record)
+
+    def interrupt(self) -> None:
+        fresh = self.node.ledger.reread(self.record)
+        if fresh is None or fresh.doomed:
+            raise self._withdrawn()
+
+    def _withdrawn(self) -> Failure:
+        return Failure("withdrawn", f"The launch of {self.spec.name} was withdrawn by another run.")
+
+    def advance(self, **changes: Any) -> None:
+        if not self.node.ledger.update_if(self.record, IN_FLIGHT, **changes):
+            raise self._withdrawn()
+        self.record = replace(self.record, **changes)
+
+    def reserve(self, request: GpuRequest, beside: Sequence[str], prefer: Sequence[str], seen: Seen | None) -> None:
+        claim = launch_claim(self.node, self.spec.name, self.record.nonce, request, beside, prefer)
+        uuids = leasing.claim_now(self.node, claim, seen)[2]
+        self.advance(gpus=uuids)
+        self.node.say(f"{self.spec.name}: reserved {', '.join(uuids)}")
+
+    def cover(self, container: Container) -> None:
+        """Also hold all of a container's GPUs, so that no waiter takes one while it is stopped."""
+        holder = _hold(self.spec.name, self.record.nonce)
+        self.node.leases.update(lambda table: table.joined(container.id, holder, (x.uuid for x in table.leases)))
+
+    def pull(self) -> Local:
+        left = self.order.timeout and max(self.order.timeout - (time.time() - self.record.created_at), 0.001)
+        return pulling.fetch(self.node, replace(self.order, timeout=left), self.interrupt)
+
+    def _create(self, image: Local) -> str:
+        node = self.node
+        mode = engine_config.attach_mode(node.gpu_attach, node.engine.info) if self.record.gpus else "env"
+        body = engine_config.create_body(self.spec, self.record, image.name, node.tenant, mode)
+        self.advance(phase=CREATING)
+        try:
+            return node.engine.create(self.spec.name, body)
+        except EngineError as error:
+            if error.status:  # a refusal, so nothing can land later
+                node.ledger.update(self.record, phase=PREPARING)
+            raise
+
+    def start(self, image: Local) -> None:
+        node = self.node
+        try:
+            try:
+                container_id = self._create(image)
+            except EngineError as error:
+                if error.status != 404:
+                    raise
+                container_id = self._create(self.pull())  # it was evicted meanwhile
+            self.advance(phase=STARTING, id=container_id)
+            self.bind()
+            node.engine.start(container_id, self.spec.name)
+        except EngineError as error:
+            raise Failure(error.reason, scrub(error.message, self.spec.secrets)) from error
+        self.bind()  # again, now that it has a process
+        node.say(f"{self.spec.name}: started as {container_id[:12]}")
+
+    def bind(self) -> None:
+        if self.record.gpus and (container := self.node.engine.container(str(self.record.id))):
+            bind(self.node, self.record.nonce, container, self.record.gpus)
+
+    def abandon(self, why: str) -> None:
+        """Remove what was made. The launch's own hold on the GPUs stays, for a rollback."""
+        with suppress(Failure):
+            self.node.ledger.update(self.record, doomed=why)
+        if record := self.node.ledger.reread(self.record):
+            found = tracking.find(self.node, replace(record, gpus=()))
+            tracking.remove(self.node, found, why, gently=False)
+            if found.container and self.record.gpus:
+                leasing.let_go(self.node, found.container.id)
+
+    def close(self) -> None:
+        with suppress(Failure):  # the hold ends with this process anyway
+            leasing.let_go(self.node, self.record.nonce)

@@ -1,0 +1,132 @@
+"""Claims GPUs: observe without the lock, decide under it, and wait in line if asked to."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from .._rules import claims
+from .._rules.claims import Attachment, Claim, Seen
+from .._rules.containers import Container
+from .._rules.errors import Failure
+from .._rules.gpus import GpuRequest, Inventory
+from .._rules.leases import DEAD, Table, Waiter
+from .._rules.units import show_duration
+from .._world import nvidia, proc
+from . import holders
+from .node import Node
+
+FRESH = 5.0  # seconds for which an observation may be used again
+LOOKS = 3
+
+
+def attached_uuids(container: Container, inventory: Inventory) -> list[str]:
+    found = (inventory.find(selector) for selector in container.gpu_selectors)
+    return list(dict.fromkeys(gpus[0].uuid for gpus in found if len(gpus) == 1))
+
+
+def _attachments(node: Node, inventory: Inventory) -> list[Attachment]:
+    try:
+        running = node.engine.running() if inventory.gpus else []
+    except Failure as failure:
+        node.skipped["attached_containers"] = failure.message
+        return []
+    return [Attachment(uuid, x.id, x.name) for x in running for uuid in attached_uuids(x, inventory)]
+
+
+def observe_holders(node: Node) -> tuple[Table, Seen]:
+    table = node.leases.read()
+    departed = {waiter.token for waiter in table.waiters if proc.status(waiter.process) == DEAD}
+    return table, Seen(time.time(), holders.statuses(node, table), departed=departed)
+
+
+def with_gpus(node: Node, seen: Seen) -> Seen:
+    inventory = nvidia.read(node.smi_timeout)
+    return replace(seen, inventory=inventory, attachments=_attachments(node, inventory), now=time.time())
+
+
+def observe(node: Node) -> tuple[Table, Seen]:
+    table, seen = observe_holders(node)
+    return table, with_gpus(node, seen)
+
+
+def with_own_pids(claim: Claim, seen: Seen) -> Claim:
+    """The holder's own work does not make a GPU busy for it."""
+    holder = claim.holder
+    pids = {process.pid for gpu in seen.inventory.gpus for process in gpu.processes or () if process.pid}
+    if holder.kind == "process" and holder.process:
+        return replace(claim, own_pids={pid for pid in pids if proc.descends_from(pid, holder.process.pid)})
+    ids = [container_id for container_id in claim.own_ids if container_id]
+    return replace(claim, own_pids={pid for pid in pids if any(proc.is_in_container(pid, x) for x in ids)})
+
+
+def _grant(node: Node, claim: Claim, seen: Seen) -> tuple[Table, Table, list[str]]:
+    claim = with_own_pids(claim, seen)
+    claim.request.candidates(seen.inventory)  # bad input must not even create the store
+
+    def change(before: Table) -> tuple[Table, tuple[Table, Table, list[str]]]:
+        after, uuids = claims.grant(before, claim, seen)
+        return after, (before, after, uuids)
+
+    return node.leases.transact(change)
+
+
+def claim_now(node: Node, claim: Claim, earlier: Seen | None = None) -> tuple[Table, Table, list[str]]:
+    """The table before and after, and the UUIDs. A refusal that rests on an outdated look gets another look."""
+    table, seen = (None, earlier) if earlier and time.time() - earlier.now < FRESH else observe(node)
+    for _look in range(LOOKS - 1):
+        try:
+            return _grant(node, claim, seen)
+        except Failure as failure:
+            if failure.reason != "busy" or node.leases.read() == table:
+                raise
+        table, seen = observe(node)
+    return _grant(node, claim, seen)
+
+
+def claim_or_wait(
+    node: Node, claim: Claim, wait: float, abandoned: Callable[[], bool]
+) -> tuple[Table, Table, list[str]]:
+    """First come, first served. Nothing is held while waiting, and the wait ends if nobody is left to tell."""
+    deadline, pause = time.time() + wait, 0.5
+    claim = replace(claim, token=secrets.token_hex(8))
+    try:
+        while True:
+            try:
+                return claim_now(node, claim)
+            except Failure as failure:
+                if failure.reason != "busy":
+                    raise
+                if time.time() >= deadline:
+                    message = f"Gave up after {show_duration(wait)}. {failure.message}"
+                    raise Failure("busy", message, **failure.details) from failure
+            table = _line_up(node, claim, deadline)
+            until, pause = min(time.time() + pause, deadline), min(pause * 1.5, 5.0)
+            while time.time() < until and node.leases.read() == table and not abandoned():
+                time.sleep(0.1)
+            if abandoned():
+                raise Failure("withdrawn", "The wait was given up, as its caller is gone.")
+    finally:
+        node.leases.update(lambda t: replace(t, waiters=tuple(w for w in t.waiters if w.token != claim.token)))
+
+
+def _line_up(node: Node, claim: Claim, deadline: float) -> Table:
+    if all(waiter.token != claim.token for waiter in node.leases.read().waiters):
+        wants = tuple(gpu.uuid for gpu in claim.request.candidates(nvidia.read(node.smi_timeout))[0])
+        waiter = Waiter(str(claim.token), claim.owner, proc.myself(), wants, deadline)
+        node.leases.update(lambda table: replace(table, waiters=(*table.waiters, waiter)))
+    return node.leases.read()
+
+
+def container_claim(node: Node, name: str, container: Container, uuids: list[str]) -> Claim:
+    """For a container that has its GPUs already, and lacks the leases."""
+    holder = replace(holders.for_container(node, container), name=name)
+    return Claim(name, os.geteuid(), GpuRequest(tuple(uuids)), holder, tenant=node.tenant)
+
+
+def let_go(node: Node, *ids: str | None) -> None:
+    """Take containers and launches off the leases that they hold."""
+    node.leases.update(lambda table: table.left(lambda holder: holder.id is not None and holder.id in ids))

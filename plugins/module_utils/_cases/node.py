@@ -1,0 +1,84 @@
+"""One host as a tenant sees it: its settings, and the parts of the outside world that they select."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .._rules import fields, units
+from .._rules.errors import invalid
+from .._world.engine import Engine
+from .._world.files import NameLocks
+from .._world.lease_store import LeaseStore
+from .._world.ledger import Ledger
+from .._world.runs import Runs
+
+TENANTS = "/var/lib/gpufleet/tenants"
+DEFAULTS = {
+    "tenant": "default",
+    "state_dir": None,
+    "lease_dir": "/var/lib/gpufleet/leases",
+    "docker_host": "unix:///var/run/docker.sock",
+    "gpu_attach": "auto",
+    "engine_timeout": "60s",
+    "nvidia_smi_timeout": "20s",
+}
+
+
+def _folder(value: object, what: str) -> Path:
+    if not os.path.isabs(str(value)):
+        raise invalid(f"{what}: {value} must be an absolute path.")
+    return Path(os.path.realpath(str(value)))
+
+
+def _docker_host(value: object) -> str:
+    host = f"unix://{value}" if str(value).startswith("/") else str(value)
+    if not host.startswith(("unix:///", "tcp://", "http://")):
+        raise invalid("docker_host must be this host's own engine, as unix:///path/to.sock or tcp://127.0.0.1:port.")
+    return host
+
+
+def _unheard(_event: str) -> None:
+    """Without a supervisor nobody listens."""
+
+
+@dataclass
+class Node:
+    state_dir: Path
+    engine: Engine
+    ledger: Ledger
+    leases: LeaseStore
+    locks: NameLocks
+    runs: Runs
+    gpu_attach: str
+    smi_timeout: float
+    say: Callable[[str], None] = _unheard
+    warnings: list[str] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)  # checks that could not be made, and why
+
+    @property
+    def tenant(self) -> str:
+        return str(self.state_dir)
+
+    def warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
+
+
+def open_node(options: Mapping[str, Any]) -> Node:
+    """Touches nothing yet."""
+    values = {key: default if options.get(key) in (None, "") else options[key] for key, default in DEFAULTS.items()}
+    state_dir = _folder(values["state_dir"] or f"{TENANTS}/{fields.name(values['tenant'], 'tenant')}", "state_dir")
+    return Node(
+        state_dir=state_dir,
+        engine=Engine(_docker_host(values["docker_host"]), units.bound(values["engine_timeout"], "engine_timeout")),
+        ledger=Ledger(state_dir),
+        leases=LeaseStore(_folder(values["lease_dir"], "lease_dir")),
+        locks=NameLocks(state_dir / "names.lock"),
+        runs=Runs(state_dir),
+        gpu_attach=str(values["gpu_attach"]),
+        smi_timeout=units.bound(values["nvidia_smi_timeout"], "nvidia_smi_timeout"),
+    )

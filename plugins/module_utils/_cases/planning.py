@@ -1,0 +1,108 @@
+"""Observes and plans for a batch of specs. Check mode shows these plans, and a real run starts from them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from .._rules import claims, converge, engine_config
+from .._rules.claims import Claim, Seen
+from .._rules.containers import REPLACED, Container, Found
+from .._rules.converge import ADOPT, KEEP, SWAP, Situation
+from .._rules.gpus import GpuRequest
+from .._rules.spec import Spec
+from .._world import nvidia
+from . import launch, leasing, pulling, tracking
+from .node import Node
+from .pulling import Local, Order
+
+
+@dataclass(frozen=True)
+class Plan:
+    spec: Spec
+    situation: Situation
+    action: str
+    image: Local | None
+    gpus: Sequence[str] = ()
+
+    @property
+    def current(self) -> Found | None:
+        return self.situation.current
+
+    @property
+    def needs_tidying(self) -> bool:
+        replaced = self.current is not None and self.current.record.phase == REPLACED
+        return replaced or any(map(tracking.is_removable, self.situation.leftovers))
+
+    @property
+    def needs_new_terms(self) -> bool:
+        """Whether the record, and not the container, differs from the spec."""
+        record, spec = self.current and self.current.record, self.spec
+        return bool(record and (record.ttl, record.track) != (spec.ttl, spec.track))
+
+    @property
+    def request(self) -> GpuRequest | None:
+        """A swap keeps the GPUs that the spec named, even if their indexes have changed since."""
+        asked, record = self.spec.gpus, self.current and self.current.record
+        if asked and asked.selectors and record and record.shape.get("gpu_request") == asked.as_dict():
+            return GpuRequest(tuple(record.gpus)) if self.action in (SWAP, KEEP) else asked
+        return asked
+
+    @property
+    def beside(self) -> list[str]:
+        """The containers that make way for this one."""
+        containers = [*(found.container for found in self.situation.ours), self.situation.stranger]
+        return [container.id for container in containers if container]
+
+    @property
+    def prefer(self) -> Sequence[str]:
+        return self.gpus or (self.current.record.gpus if self.current else ())
+
+
+def make_plan(node: Node, spec: Spec, order: Order, adopt: bool) -> Plan:
+    situation = tracking.situation(node, spec.name)
+    image = pulling.find_local(node, order)
+    action = converge.decide(spec, situation, image.image.id if image else None, adopt, node.tenant)
+    if action != KEEP:
+        engine_config.check_runtime(spec, node.engine.info)
+        if spec.gpus:
+            engine_config.attach_mode(node.gpu_attach, node.engine.info)
+        if action != ADOPT:
+            pulling.must_ask_registry(order, image)
+    return Plan(spec, situation, action, image)
+
+
+def lacks_leases(node: Node, found: Found) -> bool:
+    if not found.record.gpus:
+        return False
+    return not {lease.uuid for lease in node.leases.read().held_by(found.record.id)}.issuperset(found.record.gpus)
+
+
+def stranger_gpus(node: Node, plan: Plan, stranger: Container) -> tuple[list[str], bool]:
+    """The GPUs that a container to adopt has, and whether it can stay as it is."""
+    spec, uuids, fits = plan.spec, [], not stranger.gpu_selectors
+    if spec.gpus or stranger.gpu_selectors:
+        inventory = nvidia.read(node.smi_timeout)
+        uuids = leasing.attached_uuids(stranger, inventory)
+        wanted, count = spec.gpus.candidates(inventory) if spec.gpus else ([], 0)
+        fits = len(uuids) == count and {gpu.uuid for gpu in wanted}.issuperset(uuids)
+    same_image = plan.image is not None and plan.image.image.id == stranger.image_id
+    return uuids, fits and same_image and stranger.is_up and engine_config.already_matches(spec, stranger)
+
+
+def trial_claim(node: Node, plan: Plan, request: GpuRequest, seen: Seen) -> Claim:
+    claim = launch.launch_claim(node, plan.spec.name, plan.spec.name, request, plan.beside, plan.prefer)
+    return leasing.with_own_pids(claim, seen)
+
+
+def assign_gpus(node: Node, plans: Sequence[Plan]) -> tuple[list[Plan], Seen | None]:
+    """Try every claim on a copy of the table, named GPUs first. Fails if the batch does not fit."""
+    needy = [plan for plan in plans if plan.request and plan.action != KEEP]
+    if not needy:
+        return list(plans), None
+    table, seen = leasing.observe(node)
+    assigned = {}
+    for plan in sorted(needy, key=lambda plan: not (plan.request and plan.request.selectors)):
+        if plan.request:
+            table, assigned[plan.spec.name] = claims.grant(table, trial_claim(node, plan, plan.request, seen), seen)
+    return [replace(plan, gpus=assigned.get(plan.spec.name, ())) for plan in plans], seen

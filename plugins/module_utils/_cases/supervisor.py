@@ -1,0 +1,34 @@
+"""The supervisor process: one piece of long work, detached from the login that asked for it."""
+
+from __future__ import annotations
+
+import json
+import sys
+import time
+from pathlib import Path
+
+from .._rules.errors import Failure
+from .._world.runs import Run
+from .image_batch import ImageBatch
+from .node import open_node
+from .resync import Resync
+from .verdicts import Remove
+from .workloads import Start
+
+KINDS = {kind.__name__: kind for kind in (ImageBatch, Start, Remove, Resync)}
+
+
+def main() -> None:
+    """``supervise RUN_FOLDER``, with the request on standard input."""
+    run, request, start = Run(Path(sys.argv[2])), json.load(sys.stdin), time.monotonic()
+    node = open_node(request["args"])
+    node.say = run.say
+    work = KINDS[request["kind"]](node, request["args"])
+    try:
+        result = work.run()
+    except Failure as failure:
+        result = failure.as_result()
+    try:
+        run.finish({**result, "seconds": round(time.monotonic() - start, 1), "warnings": node.warnings})
+    finally:
+        work.linger()

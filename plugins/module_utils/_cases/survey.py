@@ -1,0 +1,91 @@
+"""What a controller needs from one host to find or place a workload. Changes nothing."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from .._rules import claims, converge
+from .._rules.containers import IN_FLIGHT, PROVISIONAL, Found
+from .._rules.converge import Situation
+from .._rules.errors import Failure
+from .._rules.spec import Spec, parse_spec
+from . import leasing, planning, pulling, tracking
+from .node import Node
+from .pulling import Order
+from .workloads import order_for, parse_names
+
+
+def _standing(situation: Situation, launching: bool) -> tuple[Found, str] | None:
+    current = situation.current
+    if current and current.is_confirmed:
+        return current, "confirmed"
+    for found in situation.ours:
+        if found.record.phase in IN_FLIGHT and not found.record.doomed and (launching or found.container):
+            return found, "launching" if launching else "abandoned"
+    return (current, "provisional" if current.record.phase == PROVISIONAL else "exited") if current else None
+
+
+def _instance(spec: Spec | None, situation: Situation, launching: bool) -> dict[str, Any] | None:
+    standing = _standing(situation, launching)
+    if standing is None:
+        return None
+    record, status = standing[0].record, standing[1]
+    matches = spec is not None and not converge.differences(spec, record)
+    return {
+        "status": status,
+        "id": record.id,
+        "since": record.created_at,
+        "gpus": list(record.gpus),
+        "matches": matches,
+    }
+
+
+def _fit(node: Node, spec: Spec, order: Order, report: dict[str, Any]) -> None:
+    report["image_present"] = pulling.find_local(node, order) is not None
+    plan = planning.make_plan(node, spec, order, adopt=True)
+    if plan.request and plan.action != converge.KEEP:
+        table, seen = leasing.observe(node)
+        claim = planning.trial_claim(node, plan, plan.request, seen)
+        report["free_gpus"] = [gpu.uuid for gpu in claims.free_gpus(table, claim, seen)]
+    report["fits"] = True
+
+
+def _survey(node: Node, name: str, raw: Mapping[str, Any], args: Mapping[str, Any]) -> dict[str, Any]:
+    spec = parse_spec(raw) if raw.get("image") else None
+    order = order_for(spec, args) if spec else None
+    # The lock first: a launch that ends between the two looks must not pass for one that died.
+    launching = node.locks.is_held(name)
+    records = node.ledger.records(name)
+    report: dict[str, Any] = {
+        "name": name,
+        "recorded": bool(records),
+        "instance": None,
+        "stranger": None,
+        "fits": False,
+        "why_not": None,
+        "why_not_reason": None,
+        "image_present": False,
+        "free_gpus": [],
+        "last_failure": node.ledger.last_ailment(time.time()),
+    }
+    known = not records
+    try:
+        situation = tracking.situation(node, name)
+        situation.require_known()
+        report["instance"] = _instance(spec, situation, launching or node.locks.is_held(name))
+        report["stranger"] = situation.stranger.id if situation.stranger else None
+        known = True
+        if spec and order:
+            _fit(node, spec, order, report)
+    except Failure as failure:
+        if not known:
+            raise
+        report.update(why_not=failure.message, why_not_reason=failure.reason)
+    return report
+
+
+def survey(node: Node, args: Mapping[str, Any]) -> dict[str, Any]:
+    """Fails only when it cannot tell whether a workload is here."""
+    return {"containers": [_survey(node, name, raw, args) for name, raw in zip(parse_names(args), args["containers"])]}

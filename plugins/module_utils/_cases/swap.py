@@ -1,0 +1,62 @@
+"""Sets a running container aside for its successor, and brings it back.
+
+It is stopped and renamed, not removed: a rollback then needs no secret from the ledger, and loses no file.
+"""
+
+from __future__ import annotations
+
+import secrets
+
+from .._rules.containers import REPLACED, WANTED, Container, Record
+from .._rules.errors import Failure
+from .._rules.gpus import GpuRequest
+from . import launch, leasing
+from .node import Node
+
+
+def set_aside(node: Node, record: Record, container: Container) -> None:
+    if not node.ledger.update_if(record, [WANTED], phase=REPLACED):
+        raise Failure("withdrawn", f"{record.name} was taken down by another run.")
+    node.say(f"{record.name}: stopping {container.id[:12]}")
+    node.engine.stop(container, record.stop_timeout)
+    node.engine.rename(container, f"{record.name}-replaced-{container.id[:12]}")
+
+
+def restore(node: Node, record: Record, nonce: str | None = None) -> bool:
+    """Start it again if it is set aside. ``nonce`` names a launch that still holds its GPUs; else they are claimed."""
+    fresh = node.ledger.reread(record)
+    container = node.engine.container(str(record.id))
+    if fresh is None or fresh.doomed or fresh.phase != REPLACED or container is None:
+        return False
+    node.engine.stop(container, record.stop_timeout)  # a stop that was under way must not land after the start
+    if container.name != record.name:
+        node.engine.rename(container, record.name)
+    hold = nonce or secrets.token_hex(16)
+    try:
+        if record.gpus and nonce is None:
+            _reclaim(node, record, container, hold)
+        _rebind(node, record, hold)
+        node.engine.start(container.id, record.name)
+        _rebind(node, record, hold)
+        node.ledger.update_if(record, [REPLACED], phase=WANTED)
+    finally:
+        if record.gpus and nonce is None:
+            leasing.let_go(node, hold)
+    node.say(f"{record.name}: rolled back to {container.id[:12]}")
+    return True
+
+
+def _reclaim(node: Node, record: Record, container: Container, hold: str) -> None:
+    try:
+        request = GpuRequest(tuple(record.gpus))
+        leasing.claim_now(node, launch.launch_claim(node, record.name, hold, request, [container.id]))
+    except Failure as failure:
+        if failure.reason in ("busy", "invalid"):  # its GPUs went elsewhere: now it is just an exited container
+            node.ledger.update_if(record, [REPLACED], phase=WANTED)
+        raise
+
+
+def _rebind(node: Node, record: Record, hold: str) -> None:
+    if record.gpus and (container := node.engine.container(str(record.id))):
+        held = [lease.uuid for lease in node.leases.read().held_by(hold) if lease.uuid in record.gpus]
+        launch.bind(node, hold, container, held)

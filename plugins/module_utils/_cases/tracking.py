@@ -1,0 +1,96 @@
+"""Joins the ledger's records to the engine's containers, and removes containers by their record."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from .._rules.containers import CREATING, Container, Found, Record, settles
+from .._rules.converge import Situation
+from .._rules.errors import Failure, scrub
+from .._rules.reap import may_still_appear
+from .._world import exits, proc
+from . import leasing
+from .node import Node
+
+LOG_CHARACTERS = 16_000
+
+
+def find(node: Node, record: Record) -> Found:
+    container = None
+    if record.id:
+        container = node.engine.container(record.id)
+    elif record.phase == CREATING and (named := node.engine.named(record.name)) and settles(record, named):
+        container = named
+    return Found(record, container, container is None and record.engine != node.engine.info.identity)
+
+
+def situation(node: Node, name: str) -> Situation:
+    ours = [find(node, record) for record in node.ledger.records(name)]
+    if any(found.container and found.container.name == name for found in ours):
+        return Situation(name, ours)
+    named = node.engine.named(name)
+    # A launch may have recorded and created it since the ledger was read.
+    if named and any(named.id == r.id or (not r.id and settles(r, named)) for r in node.ledger.records(name)):
+        return Situation(name, [find(node, record) for record in node.ledger.records(name)])
+    return Situation(name, ours, named)
+
+
+def log_tail(node: Node, record: Record, container: Container, secrets: list[str] | None = None) -> str:
+    """Secret values are not in the ledger, but their names are, and the container knows the values."""
+    known = [container.env.get(name, "") for name in record.shape.get("secret_env", ())]
+    return scrub(node.engine.log_tail(container.id), [*known, *(secrets or ())])[-LOG_CHARACTERS:]
+
+
+@contextmanager
+def despite_full_disk() -> Iterator[None]:
+    """For bookkeeping beside a removal, which must go on: it is what frees the disk."""
+    try:
+        yield
+    except Failure as failure:
+        if failure.reason != "disk":
+            raise
+
+
+def save_exit(node: Node, record: Record, container: Container) -> Path | None:
+    facts = {
+        "image": record.shape.get("image"),
+        "exit_code": container.exit_code,
+        "oom_killed": container.oom_killed,
+        "finished_at": container.finished_at,
+        "log": log_tail(node, record, container),
+    }
+    with despite_full_disk():
+        return exits.save(node.state_dir, record.name, container.id, facts)
+    return None
+
+
+def is_removable(found: Found) -> bool:
+    """False for a record that has to stay, as its container may be elsewhere or yet to come."""
+    return not (found.elsewhere and found.record.id) and not may_still_appear(found, proc.boot_id())
+
+
+def remove(node: Node, found: Found, why: str, gently: bool = True) -> None:
+    """The container, then its leases, then its record. On a failure the rest stays, with the reason, for resync.
+
+    The caller holds the name's lock.
+    """
+    record, container = found.record, found.container
+    if container:
+        with despite_full_disk():
+            node.ledger.update(record, doomed=record.doomed or why, id=container.id)
+            node.ledger.touch_images([container.image_id], time.time())
+        try:
+            if container.is_up and gently:
+                with suppress(Failure):  # the forced removal has the last word
+                    node.engine.stop(container, record.stop_timeout)
+            node.engine.remove(container, volumes=not record.adopted)
+        except Failure as failure:
+            node.ledger.update(record, failure=failure.message)
+            raise
+    if record.gpus:
+        leasing.let_go(node, record.nonce, container.id if container else record.id)
+    if is_removable(found):
+        node.ledger.forget(record)

@@ -1,0 +1,115 @@
+"""The controller's word on launched containers: confirmed, withdrawn or absent."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from .._rules import converge
+from .._rules.containers import PROVISIONAL, REPLACED, UNCONFIRMED, WANTED, Found
+from .._rules.converge import KEEP, Situation
+from .._rules.errors import Failure
+from .._rules.spec import Spec, parse_spec
+from . import health, tracking
+from .batch import Work
+from .node import Node
+from .workloads import Item, each, item, name_lock, parse_names
+
+
+class Confirm(Work):
+    """Makes provisional containers wanted. It never launches one."""
+
+    def __init__(self, node: Node, args: Mapping[str, Any]) -> None:
+        super().__init__(node, args)
+        self.specs = {name: parse_spec(raw, args) for name, raw in zip(parse_names(args), args["containers"])}
+        self.host = str(args.get("endpoint_host") or "127.0.0.1")
+
+    def is_long(self) -> bool:
+        return False
+
+    def _current(self, spec: Spec) -> Found:
+        found = tracking.situation(self.node, spec.name).current
+        if found is None or found.record.phase == REPLACED or converge.differences(spec, found.record):
+            raise self._gone(spec)
+        return found
+
+    def _gone(self, spec: Spec) -> Failure:
+        return Failure("withdrawn", f"No {spec.name} with this spec awaits confirmation here. Start it again.")
+
+    def _item(self, spec: Spec, found: Found) -> Item:
+        action = KEEP if found.record.phase == WANTED else "confirmed"
+        result = item(spec.name, action, self.host, spec, replace(found, record=replace(found.record, phase=WANTED)))
+        return {**result, "diff": ({"confirmed": False}, {"confirmed": True})}
+
+    def _confirm(self, spec: Spec) -> Item:
+        self._current(spec)  # without a record there may be no folder for the lock either
+        with name_lock(self.node, spec.name, self.node.engine.timeout):
+            found = self._current(spec)
+            record, container = found.record, found.container
+            if record.phase == PROVISIONAL and container:
+                if not health.has_completed(container) and (container.status != "running" or container.restarts):
+                    failure = health.crash(self.node, spec, record, container)
+                    tracking.remove(self.node, found, "it crashed before it was confirmed", gently=False)
+                    raise failure
+                if not self.node.ledger.update_if(record, [PROVISIONAL], phase=WANTED):
+                    raise self._gone(spec)
+            return self._item(spec, found)
+
+    def preview(self) -> dict[str, Any]:
+        return each(lambda spec: self._item(spec, self._current(spec)), self.specs)
+
+    def run(self) -> dict[str, Any]:
+        return each(self._confirm, self.specs)
+
+
+class Remove(Work):
+    """Takes containers down, and ends their launches. With ``state: withdrawn``, only those never confirmed."""
+
+    def __init__(self, node: Node, args: Mapping[str, Any]) -> None:
+        super().__init__(node, args)
+        self.names = {name: name for name in parse_names(args)}
+        self.everything = args["state"] == "absent"
+
+    def is_long(self) -> bool:
+        """A long ``stop_timeout`` could outlast the time that one call to a node may take."""
+        return any(record.stop_timeout > 30 for name in self.names for record in self.node.ledger.records(name))
+
+    def _targets(self, situation: Situation) -> list[Found]:
+        if self.everything:
+            return list(situation.ours)
+        if situation.current and situation.current.is_confirmed:
+            return []
+        return [found for found in situation.ours if found.record.phase in UNCONFIRMED]
+
+    def _look(self, name: str) -> list[Found]:
+        situation = tracking.situation(self.node, name)
+        situation.require_known()
+        if situation.stranger and self.everything:
+            self.node.warn(f"The container named {name} is not ours, so it stays.")
+        return self._targets(situation)
+
+    def _item(self, name: str, targets: list[Found]) -> Item:
+        removed = list(filter(tracking.is_removable, targets))
+        result = item(name, "removed" if removed else KEEP, "")
+        return {**result, "diff": converge.shown(removed[0].record if removed else None, None)}
+
+    def _remove(self, name: str) -> Item:
+        node, why = self.node, "it was taken down" if self.everything else "it was withdrawn"
+        phases = (*UNCONFIRMED, WANTED, REPLACED) if self.everything else UNCONFIRMED
+        targets = self._look(name)
+        with tracking.despite_full_disk():  # a launch under way sees this, cleans up, and lets go of the lock
+            targets = [x for x in targets if x.record.doomed or node.ledger.update_if(x.record, phases, doomed=why)]
+        if targets:
+            patience = 2 * node.engine.timeout + max(found.record.stop_timeout for found in targets)
+            with name_lock(node, name, patience):
+                for record in filter(None, (node.ledger.reread(found.record) for found in targets)):
+                    if record.doomed or record.phase in phases:
+                        tracking.remove(node, tracking.find(node, record), why)
+        return self._item(name, targets)
+
+    def preview(self) -> dict[str, Any]:
+        return each(lambda name: self._item(name, self._look(name)), self.names)
+
+    def run(self) -> dict[str, Any]:
+        return each(self._remove, self.names)

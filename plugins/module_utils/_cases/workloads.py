@@ -1,0 +1,174 @@
+"""Starts a batch of containers: ``tracked_container`` with ``state: started``."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import Any, TypeVar
+
+from .._rules import converge, fields, units
+from .._rules.containers import PROVISIONAL, WANTED, Found, Record
+from .._rules.converge import ADOPT, KEEP, SWAP
+from .._rules.errors import Failure, invalid
+from .._rules.references import parse_mirrors
+from .._rules.spec import Spec, parse_name, parse_spec
+from .._world.engine import in_parallel
+from . import health, planning, pulling, tracking
+from .batch import Work, combined
+from .converging import UPDATE, Converger, Outcome
+from .node import Node
+from .planning import Plan
+from .pulling import Order
+
+MAX_CONTAINERS = 1000
+PARALLEL_LAUNCHES = 64
+
+T = TypeVar("T")
+Item = dict[str, Any]
+
+
+def order_for(spec: Spec, args: Mapping[str, Any]) -> Order:
+    attempts = fields.whole(args.get("pull_attempts") or 1, "pull_attempts", 1, 100)
+    mirrors = parse_mirrors(args.get("mirrors"))
+    return Order(spec.image, spec.pull, spec.auth, mirrors, attempts, spec.pull_stall_timeout, spec.boot_timeout)
+
+
+def parse_names(args: Mapping[str, Any]) -> list[str]:
+    if len(args["containers"]) > MAX_CONTAINERS:
+        raise invalid(f"containers has more than {MAX_CONTAINERS} items. Split the task.")
+    names = [parse_name(raw, f"containers[{index}]") for index, raw in enumerate(args["containers"])]
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise invalid(f"containers names {twice[0]} twice. Keep one.")
+    return names
+
+
+def item(name: str, action: str, host: str, spec: Spec | None = None, found: Found | None = None) -> Item:
+    record, container = (found.record, found.container) if found else (None, None)
+    return {
+        "name": name,
+        "action": action,
+        "changed": action != KEEP,
+        "id": container.id if container else None,
+        "status": container.status if container else "absent",
+        "confirmed": record is not None and record.phase == WANTED,
+        "image_id": container.image_id if container else None,
+        "gpus": list(record.gpus) if record else [],
+        "ports": {key: port for key, (_address, port) in container.published().items()} if container else {},
+        "endpoint": converge.endpoint(spec, container, host) if container else None,
+    }
+
+
+def each(function: Callable[[T], Item], things: Mapping[str, T]) -> dict[str, Any]:
+    """All at once. One failure does not stop the others."""
+
+    def guarded(name: str) -> Item:
+        try:
+            return function(things[name])
+        except Failure as failure:
+            return {"name": name, "changed": bool(failure.details.get("rolled_back")), **failure.as_result()}
+
+    return combined("containers", in_parallel(guarded, things, PARALLEL_LAUNCHES))
+
+
+@contextmanager
+def name_lock(node: Node, name: str, timeout: float | None) -> Iterator[None]:
+    if node.locks.is_held(name):
+        node.say(f"{name}: waiting for another run's work on it")
+    with node.locks.hold(name, timeout) as held:
+        if not held:
+            raise Failure("busy", f"Another run is still working on {name}. Run again when it is done.")
+        yield
+
+
+class Start(Work):
+    def __init__(self, node: Node, args: Mapping[str, Any]) -> None:
+        super().__init__(node, args)
+        self.specs = {name: parse_spec(raw, args) for name, raw in zip(parse_names(args), args["containers"])}
+        self.orders = {name: order_for(spec, args) for name, spec in self.specs.items()}
+        self.adopt = bool(args.get("adopt"))
+        self.host = str(args.get("endpoint_host") or "127.0.0.1")
+        timeout = units.bound(args.get("confirm_timeout", "5m"), "confirm_timeout")
+        self.confirm_timeout = None if args.get("confirm", True) else timeout
+        self._unconfirmed: list[Record] = []
+
+    def _plan(self, name: str) -> Plan:
+        return planning.make_plan(self.node, self.specs[name], self.orders[name], self.adopt)
+
+    @cached_property
+    def _plans(self) -> list[Plan]:
+        """For the names that nobody else is working on."""
+        return in_parallel(self._plan, [name for name in self.specs if not self.node.locks.is_held(name)])
+
+    def _needs_update(self, plan: Plan, found: Found) -> bool:
+        confirms = self.confirm_timeout is None and found.record.phase == PROVISIONAL
+        return confirms or plan.needs_tidying or plan.needs_new_terms or planning.lacks_leases(self.node, found)
+
+    def _is_settled(self, plan: Plan) -> bool:
+        found = plan.current
+        if plan.action != KEEP or found is None or found.container is None or plan.spec.pull == "always":
+            return False
+        return not self._needs_update(plan, found) and health.problem(plan.spec, found.container) is None
+
+    @cached_property
+    def _all_settled(self) -> bool:
+        return len(self._plans) == len(self.specs) and all(in_parallel(self._is_settled, self._plans))
+
+    def is_long(self) -> bool:
+        return not self._all_settled
+
+    def _foresee(self, plan: Plan) -> Item:
+        spec, action, found = plan.spec, plan.action, plan.current
+        order = self.orders[spec.name]
+        if plan.situation.stranger and not planning.stranger_gpus(self.node, plan, plan.situation.stranger)[1]:
+            action = SWAP
+        if action in (KEEP, ADOPT) and spec.pull == "always" and pulling.would_change(self.node, order, plan.image):
+            action = SWAP
+        if action == KEEP and found and self._needs_update(plan, found):
+            action = UPDATE
+        stays = action in (KEEP, UPDATE)
+        result = item(spec.name, action, self.host, spec, found if stays else None)
+        gpus = plan.gpus or (plan.prefer if spec.gpus else ())
+        return {**result, "gpus": list(gpus), "diff": converge.shown(found.record if found else None, spec)}
+
+    def preview(self) -> dict[str, Any]:
+        plans = planning.assign_gpus(self.node, in_parallel(self._plan, self.specs))[0]
+        return each(self._foresee, {plan.spec.name: plan for plan in plans})
+
+    def _report(self, spec: Spec, outcome: Outcome) -> Item:
+        if outcome.record.phase == PROVISIONAL:
+            self._unconfirmed.append(outcome.record)
+        result = item(spec.name, outcome.action, self.host, spec, Found(outcome.record, outcome.container))
+        return {**result, "diff": converge.shown(outcome.before, spec)}
+
+    def run(self) -> dict[str, Any]:
+        if self._all_settled:
+            return combined("containers", [item(p.spec.name, KEEP, self.host, p.spec, p.current) for p in self._plans])
+        plans, seen = planning.assign_gpus(self.node, self._plans)
+        gpus = {plan.spec.name: plan.gpus for plan in plans}
+        self.node.ledger.prepare()
+
+        def bring_up(spec: Spec) -> Item:
+            patience = spec.boot_timeout and spec.startup_timeout and spec.boot_timeout + spec.startup_timeout
+            order, prefer = self.orders[spec.name], gpus.get(spec.name, ())
+            with name_lock(self.node, spec.name, patience):
+                converger = Converger(self.node, spec, order, self.adopt, self.confirm_timeout, prefer, seen)
+                return self._report(spec, converger.run())
+
+        return each(bring_up, self.specs)
+
+    def linger(self) -> None:
+        """Remove what the controller does not confirm in time: it may have gone on to another host."""
+        for record in sorted(self._unconfirmed, key=lambda record: record.deadline or 0):
+            while self._is_unconfirmed(record) and time.time() < (record.deadline or 0):
+                time.sleep(0.5)
+            if self._is_unconfirmed(record):
+                with suppress(Failure), name_lock(self.node, record.name, self.node.engine.timeout):
+                    if self._is_unconfirmed(record):
+                        tracking.remove(self.node, tracking.find(self.node, record), "it was not confirmed in time")
+
+    def _is_unconfirmed(self, record: Record) -> bool:
+        fresh = self.node.ledger.reread(record)
+        return fresh is not None and fresh.phase == PROVISIONAL and not fresh.doomed

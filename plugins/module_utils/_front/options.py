@@ -1,0 +1,100 @@
+"""Options that several modules share. The doc fragments of the same names describe them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ansible.module_utils.common.parameters import env_fallback
+
+from .._cases.node import DEFAULTS
+from .._rules.engine_config import ATTACH_MODES
+from .._rules.spec import DEFAULT_RESTART, LIMITS, PULL_POLICIES
+
+Options = dict[str, dict[str, Any]]
+
+
+def _setting(name: str, kind: str, variable: str, **more: Any) -> Options:
+    default = {} if DEFAULTS[name] is None else {"default": DEFAULTS[name]}
+    return {name: {"type": kind, "fallback": (env_fallback, [variable]), **default, **more}}
+
+
+#: Every module takes all of these, so that ``module_defaults`` can set them once for the action group.
+NODE: Options = {
+    **_setting("tenant", "str", "GPUFLEET_TENANT"),
+    **_setting("state_dir", "path", "GPUFLEET_STATE_DIR"),
+    **_setting("lease_dir", "path", "GPUFLEET_LEASE_DIR"),
+    **_setting("docker_host", "str", "DOCKER_HOST"),
+    **_setting("gpu_attach", "str", "GPUFLEET_GPU_ATTACH", choices=list(ATTACH_MODES)),
+    **_setting("engine_timeout", "raw", "GPUFLEET_ENGINE_TIMEOUT"),
+    **_setting("nvidia_smi_timeout", "raw", "GPUFLEET_NVIDIA_SMI_TIMEOUT"),
+}
+
+SUPERVISED: Options = {
+    "reconnect_timeout": {"type": "raw", "default": "30s"},
+    "supervision": {
+        "type": "dict",
+        "options": {
+            "digest": {"type": "str"},
+            "archive": {"type": "str", "no_log": True},
+            "run": {"type": "str"},
+            "cursor": {"type": "int"},
+        },
+    },
+}
+
+GPUS: Options = {
+    "gpus": {"type": "raw"},
+    "gpu_count": {"type": "int"},
+    "gpu_memory": {"type": "str"},
+    "gpu_model": {"type": "str"},
+}
+
+AUTH: Options = {
+    "auth": {
+        "type": "dict",
+        "options": {
+            "username": {"type": "str", "required": True},
+            "password": {"type": "str", "required": True, "no_log": True},
+            "registry": {"type": "str"},
+        },
+    }
+}
+
+MIRRORS: Options = {"mirrors": {"type": "list", "elements": "str", "default": []}}
+
+PULL: Options = {
+    **AUTH,
+    **MIRRORS,
+    "pull_stall_timeout": {"type": "raw", "default": LIMITS["pull_stall_timeout"]},
+    "pull_timeout": {"type": "raw", "default": LIMITS["boot_timeout"]},
+    "attempts": {"type": "int", "default": 3},
+}
+
+_HEALTH: Options = {
+    "port": {"type": "int"},
+    "path": {"type": "str"},
+    "method": {"type": "str"},
+    "headers": {"type": "dict", "no_log": True},
+    "body": {"type": "str"},
+    "status": {"type": "list", "elements": "int"},
+    "interval": {"type": "raw"},
+    "timeout": {"type": "raw"},
+}
+
+_SPEC: Options = {
+    "name": {"type": "str", "required": True},
+    **{key: {"type": "str"} for key in ("image", "workdir", "user", "shm_size", "memory", "runtime")},
+    **{key: {"type": "raw"} for key in ("command", "entrypoint", "ttl", "stop_timeout", *LIMITS)},
+    "env": {"type": "dict"},
+    "secret_env": {"type": "dict", "no_log": True},
+    "ports": {"type": "list", "elements": "str"},
+    "volumes": {"type": "list", "elements": "str"},
+    "restart": {"type": "raw", "default": DEFAULT_RESTART},
+    "pull": {"type": "str", "default": "missing", "choices": list(PULL_POLICIES)},
+    "track": {"type": "bool", "default": True},
+    "health": {"type": "dict", "options": _HEALTH},
+    **AUTH,
+    **GPUS,
+}
+
+CONTAINERS: Options = {"containers": {"type": "list", "elements": "dict", "required": True, "options": _SPEC}}

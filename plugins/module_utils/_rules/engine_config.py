@@ -1,0 +1,116 @@
+"""From a spec to the body of the engine's create call, and whether a container already has that form."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .containers import CDI_PREFIX, GPUS_LABEL, NAME_LABEL, NONCE_LABEL, TENANT_LABEL, Container, Record
+from .errors import Failure
+from .spec import DEFAULT_RESTART, Spec
+
+ATTACH_MODES = ("auto", "nvidia", "cdi", "env")
+
+
+@dataclass(frozen=True)
+class EngineInfo:
+    identity: str
+    version: tuple[int, ...]
+    podman: bool
+    root: str
+    containerd_store: bool
+    runtimes: tuple[str, ...]
+
+
+def attach_mode(asked: str, engine: EngineInfo) -> str:
+    """Podman accepts a GPU request that it cannot serve and drops it, so that is refused here."""
+    mode = ("cdi" if engine.podman else "nvidia") if asked == "auto" else asked
+    if engine.podman and (mode == "nvidia" or (mode == "cdi" and engine.version < (5, 4))):
+        raise Failure(
+            "unsupported",
+            "Podman would start this container without its GPUs: it honours only CDI requests, and only from 5.4. "
+            "Use Podman 5.4 or later with gpu_attach: cdi.",
+        )
+    return mode
+
+
+def check_runtime(spec: Spec, engine: EngineInfo) -> None:
+    # A dotted name is a containerd shim, which needs no registration.
+    if spec.runtime and spec.runtime not in engine.runtimes and "." not in spec.runtime:
+        known = ", ".join(engine.runtimes)
+        raise Failure("unsupported", f"{spec.name}: the engine has no runtime {spec.runtime!r}. It has: {known}.")
+
+
+def _gpu_access(uuids: Sequence[str], mode: str) -> tuple[dict[str, str], list[dict[str, Any]]]:
+    """CUDA images ask for every GPU, so the variable is always set."""
+    listed = ",".join(uuids)
+    if not uuids:
+        return {"NVIDIA_VISIBLE_DEVICES": "void"}, []
+    if mode == "cdi":
+        return {"NVIDIA_VISIBLE_DEVICES": "void"}, [{"Driver": "cdi", "DeviceIDs": [CDI_PREFIX + x for x in uuids]}]
+    if mode == "env":
+        return {"NVIDIA_VISIBLE_DEVICES": listed, "CUDA_VISIBLE_DEVICES": listed}, []
+    request = {"Driver": "nvidia", "DeviceIDs": list(uuids), "Capabilities": [["gpu"]]}
+    return {"NVIDIA_VISIBLE_DEVICES": listed}, [request]
+
+
+def _port_bindings(spec: Spec) -> dict[str, list[dict[str, str]]]:
+    bindings: dict[str, list[dict[str, str]]] = {}
+    for port in spec.ports:
+        bindings.setdefault(port.key, []).append({"HostIp": port.address, "HostPort": port.host})
+    return bindings
+
+
+def _set(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _process(spec: Spec) -> dict[str, Any]:
+    entrypoint = None if spec.entrypoint is None else list(spec.entrypoint) or [""]  # [""] clears the image's
+    command = list(spec.command or ()) or None
+    return _set({"Cmd": command, "Entrypoint": entrypoint, "WorkingDir": spec.workdir, "User": spec.user})
+
+
+def _resources(spec: Spec) -> dict[str, Any]:
+    return _set({"ShmSize": spec.shm_size, "Memory": spec.memory, "Runtime": spec.runtime})
+
+
+def create_body(spec: Spec, record: Record, image: str, tenant: str, mode: str) -> dict[str, Any]:
+    visibility, device_requests = _gpu_access(record.gpus, mode)
+    policy, _colon, tries = spec.restart.partition(":")
+    return {
+        "Image": image,
+        **_process(spec),
+        "Env": [f"{name}={value}" for name, value in {**spec.env, **spec.secret_env, **visibility}.items()],
+        "Labels": {
+            NONCE_LABEL: record.nonce,
+            NAME_LABEL: spec.name,
+            TENANT_LABEL: tenant,
+            GPUS_LABEL: ",".join(record.gpus),
+        },
+        "ExposedPorts": {port.key: {} for port in spec.ports},
+        "Volumes": {volume: {} for volume in spec.volumes if ":" not in volume},
+        "StopTimeout": round(spec.stop_timeout),
+        "HostConfig": {
+            **_resources(spec),
+            "Binds": [volume for volume in spec.volumes if ":" in volume],
+            "PortBindings": _port_bindings(spec),
+            "RestartPolicy": {"Name": policy, "MaximumRetryCount": int(tries or 0)},
+            "DeviceRequests": device_requests,
+        },
+    }
+
+
+def already_matches(spec: Spec, container: Container) -> bool:
+    """Whether a container that we did not create has all that the spec asks, image and GPUs aside."""
+    config, host = container.section("Config"), container.section("HostConfig")
+    bindings = {key: value for key, value in (host.get("PortBindings") or {}).items() if value}
+    return (
+        all(config.get(key) == value for key, value in _process(spec).items())
+        and all(host.get(key) == value for key, value in _resources(spec).items())
+        and {**spec.env, **spec.secret_env}.items() <= container.env.items()
+        and bindings == _port_bindings(spec)
+        and set(host.get("Binds") or ()) == {volume for volume in spec.volumes if ":" in volume}
+        and spec.restart in (container.restart_policy, DEFAULT_RESTART)
+    )

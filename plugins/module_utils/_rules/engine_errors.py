@@ -1,0 +1,46 @@
+"""Sorts an engine's error texts into reasons. Engines give no codes, so the first pattern that fits decides."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+_DISK = r"no space left|disk quota exceeded|read-only file system|input/output error"
+_NETWORK = (
+    r"dial tcp|no such host|connection (refused|reset)|i/o timeout|tls handshake|x509:|unexpected eof"
+    r"|toomanyrequests|too many requests|service unavailable|bad gateway|gateway time-?out"
+)
+
+_PULL = (
+    ("disk", _DISK),
+    ("network", _NETWORK),
+    ("denied", r"no basic auth credentials|authorization failed|incorrect username or password|invalid username"),
+    # Docker Hub answers alike for a misspelt repository and a private one.
+    ("not_found", r"repository does not exist"),
+    ("denied", r"unauthorized|authentication required|access .*denied|denied:|forbidden"),
+    ("not_found", r"manifest unknown|name unknown|not found|no matching manifest|no match for platform|no image found"),
+    ("not_found", r"invalid reference|unsupported media type"),
+)
+
+_START = (
+    ("disk", _DISK),
+    ("port", r"port is already allocated|address already in use|cannot assign requested address"),
+    ("crashed", r"executable file .*not found|exec: |exec format error|unable to find (user|group)|chdir to cwd"),
+    ("gpu", r"could not select device driver|nvidia|cdi device|error running (prestart |createruntime )?hook"),
+    ("name_taken", r"name .*is already in use"),
+)
+
+
+def _sort(message: str, patterns: Sequence[tuple[str, str]]) -> str | None:
+    # Names and addresses are the user's text: an image called nvidia/cuda says nothing about the cause.
+    plain = re.sub(r'"[^"]*"|\S+/\S+[:@]\S+', "", message.lower())
+    return next((reason for reason, pattern in patterns if re.search(pattern, plain)), None)
+
+
+def pull_reason(status: int | None, message: str) -> str:
+    by_status = {400: "not_found", 401: "denied", 403: "denied", 404: "not_found"}
+    return _sort(message, _PULL) or by_status.get(status or 0, "network")
+
+
+def launch_reason(status: int | None, message: str) -> str:
+    return _sort(message, _START) or ("invalid" if status == 400 else "engine")

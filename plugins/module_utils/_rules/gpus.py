@@ -1,0 +1,174 @@
+"""GPUs, requests for them, and what makes one busy."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from . import fields, units
+from .errors import Failure, invalid
+
+#: Memory that an idle GPU may show, without and with a display. A CUDA context takes more than the first.
+IDLE_MIB = 256
+IDLE_DISPLAY_MIB = 2048
+
+GPU_KEYS = ("gpus", "gpu_count", "gpu_memory", "gpu_model")
+
+_SELECTOR = re.compile(r"[0-9]{1,4}(?::[0-9]{1,3})?|(?:GPU|MIG)-[0-9a-zA-Z/-]{1,100}", re.IGNORECASE)
+_PROFILE = re.compile(r"\bmig\b|\dg\.\d+gb", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class GpuProcess:
+    pid: int | None
+    name: str | None
+    memory_mib: int | None
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """A whole GPU, or a MIG slice of ``parent``. None always means that the driver did not say."""
+
+    uuid: str
+    index: int | None
+    name: str
+    memory_total_mib: int | None = None
+    memory_used_mib: int | None = None
+    utilization: int | None = None
+    temperature: int | None = None
+    bus_id: str | None = None
+    display: bool = False
+    mig_enabled: bool = False
+    parent: str | None = None
+    mig_index: int | None = None
+    processes: tuple[GpuProcess, ...] | None = ()
+    problems: tuple[str, ...] = ()
+
+    @property
+    def position(self) -> str:
+        return f"{self.index}:{self.mig_index}" if self.parent else str(self.index)
+
+
+@dataclass(frozen=True)
+class LostGpu:
+    """One that the driver knows of and cannot reach. Its UUID cannot be read."""
+
+    index: int | None
+    bus_id: str
+    problem: str
+
+
+@dataclass(frozen=True)
+class Inventory:
+    gpus: tuple[Gpu, ...] = ()
+    lost: tuple[LostGpu, ...] = ()
+    driver_version: str | None = None
+
+    def find(self, selector: str) -> list[Gpu]:
+        """The GPUs that an index, ``gpu:slice``, a UUID or the start of one names."""
+        if selector[:1].isdigit():
+            position = ":".join(part.lstrip("0") or "0" for part in selector.split(":"))
+            return [gpu for gpu in self.gpus if gpu.position == position]
+        wanted = selector.lower()
+        exact = [gpu for gpu in self.gpus if gpu.uuid.lower() == wanted]
+        return exact or [gpu for gpu in self.gpus if gpu.uuid.lower().startswith(wanted)]
+
+    def describe(self) -> str:
+        known = [f"{gpu.position} {gpu.uuid} ({gpu.name}, {gpu.memory_total_mib} MiB)" for gpu in self.gpus]
+        lost = [f"a lost GPU at {gpu.bus_id}" for gpu in self.lost]
+        return "This host has " + ("; ".join(known + lost) or "no GPU that nvidia-smi reports") + "."
+
+    def one(self, selector: str) -> Gpu:
+        found = self.find(selector)
+        if len(found) != 1:
+            problem = "names several GPUs" if found else "is unknown"
+            raise Failure("gpu" if self.lost else "invalid", f"gpus: GPU {selector} {problem}. {self.describe()}")
+        return found[0]
+
+
+@dataclass(frozen=True)
+class GpuRequest:
+    """Either these very GPUs (``selectors``, or just ``all``), or any ``count`` that qualify."""
+
+    selectors: tuple[str, ...] = ()
+    count: int = 0
+    memory: int | None = None
+    model: str | None = None
+
+    def as_dict(self) -> dict[str, Any]:
+        values = (list(self.selectors), self.count, self.memory, self.model)
+        return {key: value for key, value in zip(GPU_KEYS, values) if value}
+
+    def qualifies(self, gpu: Gpu) -> bool:
+        """A slice is chosen only when the model names MIG or a profile, and its parent never."""
+        if gpu.mig_enabled or bool(gpu.parent) != bool(_PROFILE.search(self.model or "")):
+            return False
+        if self.memory and (gpu.memory_total_mib or 0) * units.MIB < self.memory:
+            return False
+        words = re.split(r"[\s_-]+", self.model.strip()) if self.model else []
+        # Whole words, so that A10 is not an A100 and L4 not an L40S.
+        return all(re.search(rf"(?<![a-z0-9]){re.escape(word)}(?![a-z0-9])", gpu.name, re.IGNORECASE) for word in words)
+
+    def candidates(self, inventory: Inventory) -> tuple[list[Gpu], int]:
+        """The GPUs that would do, busy or not, and how many are needed. Fails if waiting could not help."""
+        if self.selectors == ("all",):
+            found = [gpu for gpu in inventory.gpus if not gpu.parent]
+            if not found or inventory.lost:
+                raise Failure("gpu" if inventory.lost else "unsupported", f"gpus: all. {inventory.describe()}")
+            return found, len(found)
+        if self.selectors:
+            found = list({gpu.uuid: gpu for gpu in map(inventory.one, self.selectors)}.values())
+            if any(gpu.parent in {other.uuid for other in found} for gpu in found):
+                raise invalid("gpus names both a MIG slice and its parent. Keep one.")
+            return found, len(found)
+        found = [gpu for gpu in inventory.gpus if self.qualifies(gpu)]
+        if len(found) < self.count:
+            model = f" of model {self.model!r}" if self.model else ""
+            memory = f" with {self.memory // units.MIB} MiB each" if self.memory else ""
+            message = f"{self.count} GPU(s){model}{memory} wanted, but {len(found)} qualify. {inventory.describe()}"
+            raise Failure("gpu" if inventory.lost else "unsupported", message)
+        return found, self.count
+
+
+def parse_selectors(value: object, what: str) -> tuple[str, ...]:
+    if isinstance(value, (int, float)) or (isinstance(value, str) and value.strip().isdigit()):
+        raise invalid(f"{what}: {value} is ambiguous. Write gpu_count: {value} for so many, or gpus: [{value}].")
+    items = tuple(part.strip() for item in fields.texts(value, what) for part in item.split(",") if part.strip())
+    if [item.lower() for item in items] == ["all"]:
+        return ("all",)
+    bad = [item for item in items if not _SELECTOR.fullmatch(item)]
+    if bad or not items:
+        shown = f"{bad[0][:60]!r} names no GPU" if bad else "it is empty"
+        raise invalid(f"{what}: {shown}. List indexes and UUIDs, or write all.")
+    return items
+
+
+def parse_request(raw: Mapping[str, Any], prefix: str = "") -> GpuRequest | None:
+    """The GPU keys of a spec or of a module's options; None when no GPU is asked for."""
+    given = {key: raw[key] for key in GPU_KEYS if raw.get(key) is not None}
+    if "gpus" in given:
+        if len(given) > 1:
+            raise invalid(f"{prefix}gpus names the GPUs, so leave out gpu_count, gpu_memory and gpu_model.")
+        return GpuRequest(parse_selectors(given["gpus"], f"{prefix}gpus"))
+    if given and "gpu_count" not in given:
+        raise invalid(f"{prefix}gpu_memory and gpu_model need gpu_count. Add gpu_count: 1.")
+    count = fields.whole(given.get("gpu_count", 0), f"{prefix}gpu_count", 0, 1024)
+    memory = units.size(given["gpu_memory"], f"{prefix}gpu_memory") if "gpu_memory" in given else None
+    model = fields.text(given["gpu_model"], f"{prefix}gpu_model") if "gpu_model" in given else None
+    return GpuRequest((), count, memory, model) if count else None
+
+
+def activity(gpu: Gpu, own_pids: Collection[int] = ()) -> str | None:
+    """What nvidia-smi shows of other people's work on this GPU, or None."""
+    if gpu.processes is None:
+        return "its processes cannot be listed"
+    others = [process for process in gpu.processes if process.pid not in own_pids]
+    if others:
+        return f"process {others[0].pid} ({others[0].name})"
+    sizes: Sequence[int | None] = [process.memory_mib for process in gpu.processes]
+    unexplained = (gpu.memory_used_mib or 0) - sum(size or 0 for size in sizes)
+    if None not in sizes and unexplained > (IDLE_DISPLAY_MIB if gpu.display else IDLE_MIB):
+        return f"{unexplained} MiB in use by no visible process"
+    return None

@@ -1,0 +1,211 @@
+"""The lease table, its stored form, and what a lease's holders say about it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+FORMAT_VERSION = 1
+
+ALIVE = "alive"
+DEAD = "dead"
+UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Process:
+    """Names one process for all time: a pid alone is reused, and means nothing in another namespace."""
+
+    boot_id: str
+    pid_namespace: int
+    pid: int
+    start: int
+
+
+@dataclass(frozen=True)
+class Holder:
+    """What keeps a lease alive: a ``container``, a ``process``, a ``launch`` under way, or a ``reservation``."""
+
+    kind: str
+    id: str | None = None  # of the container, or the launch's nonce
+    name: str | None = None
+    process: Process | None = None
+    engine: str | None = None
+    docker_host: str | None = None
+
+    @property
+    def key(self) -> tuple[str, object]:
+        return self.kind, self.id or self.process
+
+    def __str__(self) -> str:
+        if self.kind == "process" and self.process:
+            return f"process {self.process.pid}"
+        return f"{self.kind} {self.name}" if self.name else self.kind
+
+
+@dataclass(frozen=True)
+class Lease:
+    uuid: str
+    parent: str | None
+    owner: str
+    uid: int
+    holders: tuple[Holder, ...]
+    since: float
+    ttl: float | None = None
+    expires: float | None = None
+    tenant: str | None = None  # the state_dir of the ledger that launched its container
+
+    @property
+    def holder(self) -> Holder:
+        """The one to show: the newest."""
+        return self.holders[-1]
+
+    @property
+    def guards_container(self) -> bool:
+        return any(holder.kind not in ("process", "reservation") for holder in self.holders)
+
+    def is_overdue(self, now: float) -> bool:
+        return self.expires is not None and now >= self.expires
+
+    def overlaps(self, uuid: str, parent: str | None) -> bool:
+        """A slice conflicts with its parent, and not with its siblings."""
+        return uuid in (self.uuid, self.parent) or parent == self.uuid
+
+    def is_held_by(self, ids: Iterable[str | None]) -> bool:
+        return not {holder.id for holder in self.holders if holder.id}.isdisjoint(ids)
+
+
+@dataclass(frozen=True)
+class Waiter:
+    """A place in the queue. It holds nothing, but later claims leave what it ``wants`` alone."""
+
+    token: str
+    owner: str
+    process: Process
+    wants: tuple[str, ...]
+    until: float
+
+
+@dataclass(frozen=True)
+class Table:
+    leases: tuple[Lease, ...] = ()
+    waiters: tuple[Waiter, ...] = ()
+
+    def without(self, leases: Iterable[Lease]) -> Table:
+        gone = set(leases)
+        return replace(self, leases=tuple(lease for lease in self.leases if lease not in gone))
+
+    def held_by(self, *ids: str | None) -> list[Lease]:
+        return [lease for lease in self.leases if lease.is_held_by(ids)]
+
+    def joined(self, held_by: str, holder: Holder, uuids: Iterable[str]) -> Table:
+        """Add a holder, or refresh it, on those of the GPUs that ``held_by`` holds."""
+        wanted = set(uuids)
+
+        def join(lease: Lease) -> Lease:
+            return replace(lease, holders=(*(old for old in lease.holders if old.key != holder.key), holder))
+
+        return replace(
+            self,
+            leases=tuple(
+                join(lease) if lease.uuid in wanted and lease.is_held_by([held_by]) else lease for lease in self.leases
+            ),
+        )
+
+    def left(self, leaves: Callable[[Holder], bool]) -> Table:
+        """Drop holders. A lease goes with its last one."""
+        leases = (replace(lease, holders=tuple(h for h in lease.holders if not leaves(h))) for lease in self.leases)
+        return replace(self, leases=tuple(lease for lease in leases if lease.holders))
+
+
+def combine(statuses: Iterable[str]) -> str:
+    """A lease is dead only when every holder is."""
+    result = DEAD
+    for status in statuses:
+        if status == ALIVE:
+            return ALIVE
+        if status == UNKNOWN:
+            result = UNKNOWN
+    return result
+
+
+def describe(lease: Lease) -> dict[str, Any]:
+    holder = lease.holder
+    return {
+        "uuid": lease.uuid,
+        "owner": lease.owner,
+        "uid": lease.uid,
+        "holder": {
+            "kind": holder.kind,
+            "id": holder.id if holder.kind == "container" else None,
+            "name": holder.name,
+            "pid": holder.process.pid if holder.process else None,
+        },
+        "since": lease.since,
+        "expires": lease.expires,
+    }
+
+
+def encode(table: Table) -> dict[str, Any]:
+    return {"version": FORMAT_VERSION, **asdict(table)}
+
+
+def _get(raw: Mapping[str, Any], key: str, *types: type, optional: bool = False) -> Any:
+    value = raw.get(key)
+    if type(value) not in types and not (optional and value is None):
+        raise ValueError(f"{key} is missing or of the wrong type")
+    return value
+
+
+def _records(raw: Mapping[str, Any], key: str) -> list[dict[str, Any]]:
+    records = _get(raw, key, list)
+    if not all(isinstance(record, dict) for record in records):
+        raise ValueError(f"{key} holds something other than records")
+    return list(records)
+
+
+def _process(raw: Mapping[str, Any]) -> Process:
+    return Process(_get(raw, "boot_id", str), *(_get(raw, key, int) for key in ("pid_namespace", "pid", "start")))
+
+
+def _holder(raw: Mapping[str, Any]) -> Holder:
+    process = _get(raw, "process", dict, optional=True)
+    texts = {key: _get(raw, key, str, optional=True) for key in ("id", "name", "engine", "docker_host")}
+    return Holder(_get(raw, "kind", str), process=_process(process) if process else None, **texts)
+
+
+def _lease(raw: Mapping[str, Any]) -> Lease:
+    holders = tuple(map(_holder, _records(raw, "holders")))
+    if not holders:
+        raise ValueError("a lease has no holder")
+    return Lease(
+        uuid=_get(raw, "uuid", str),
+        owner=_get(raw, "owner", str),
+        uid=_get(raw, "uid", int),
+        holders=holders,
+        since=_get(raw, "since", int, float),
+        **{key: _get(raw, key, str, optional=True) for key in ("parent", "tenant")},
+        **{key: _get(raw, key, int, float, optional=True) for key in ("ttl", "expires")},
+    )
+
+
+def _waiter(raw: Mapping[str, Any]) -> Waiter:
+    return Waiter(
+        token=_get(raw, "token", str),
+        owner=_get(raw, "owner", str),
+        process=_process(_get(raw, "process", dict)),
+        wants=tuple(map(str, _get(raw, "wants", list))),
+        until=_get(raw, "until", int, float),
+    )
+
+
+def version_of(document: object) -> int:
+    """Raises ValueError, as does ``decode``, for anything that we did not write."""
+    if not isinstance(document, dict):
+        raise ValueError("it is not a JSON object")
+    return int(_get(document, "version", int))
+
+
+def decode(document: Mapping[str, Any]) -> Table:
+    return Table(tuple(map(_lease, _records(document, "leases"))), tuple(map(_waiter, _records(document, "waiters"))))

@@ -1,0 +1,249 @@
+"""Where a workload goes: from the hosts' surveys and the attempts so far, the next step across the fleet.
+
+Two runs at once end in one copy. Each writes its record before it surveys again, so at least one sees both; that one
+withdraws the later copy before it confirms the earlier. A withdrawal never removes a confirmed copy, and a withdrawn
+copy cannot be confirmed, so clocks only pick the winner and need not agree.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from . import fields, units
+from .errors import BLAME, HOST, RACE, Failure
+from .references import parse_mirrors
+from .spec import parse_name, parse_spec
+
+#: Steps in one run, beyond three for each host attempt. Only lost races use them.
+SPARE_STEPS = 20
+MAX_HOST_ATTEMPTS = 20
+
+Result = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Run:
+    """One provisioning run. ``state`` on ``hosts`` is the next step, for ``tracked_container``."""
+
+    name: str
+    absent: bool = False
+    host_attempts: int = 3
+    allow_unreachable: bool = False
+    adopt: bool = False
+    check_mode: bool = False
+    steps: int = 0
+    state: str = ""
+    hosts: list[str] = field(default_factory=list)
+    pinned: bool = False  # the step is on a confirmed copy, so a failure must not move it
+    cleared: list[str] = field(default_factory=list)  # hosts seen without a confirmed copy
+    attempts: list[dict[str, Any]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    changed: bool = False
+    done: bool = False
+    reason: str | None = None
+    msg: str = ""
+    host: str | None = None
+    container: dict[str, Any] | None = None
+
+    @property
+    def failed_hosts(self) -> list[str]:
+        return [attempt["host"] for attempt in self.attempts if attempt["blame"] == HOST]
+
+    @property
+    def title(self) -> str:
+        return "nothing to do" if self.done else self.msg
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"{a['host']} failed ({a['reason']}): {a['msg']}" for a in self.attempts if a["reason"]]
+
+    def step(self, state: str, hosts: list[str], msg: str, pinned: bool = False) -> Run:
+        return replace(self, state=state, hosts=hosts, msg=msg, pinned=pinned, steps=self.steps + 1)
+
+    def report(self) -> dict[str, Any]:
+        container = self.container or {}
+        return {
+            "name": self.name,
+            "succeeded": self.reason is None,
+            "changed": self.changed,
+            "reason": self.reason,
+            "msg": self.msg,
+            "host": self.host,
+            "id": container.get("id"),
+            "endpoint": container.get("endpoint"),
+            "gpus": container.get("gpus", []),
+            "attempts": self.attempts,
+            "warnings": self.warnings,
+        }
+
+    def end(self, msg: str, reason: str | None = None) -> Run:
+        return replace(self, done=True, hosts=[], msg=msg, reason=reason)
+
+    def give_up(self, summary: str, reason: str, notes: Mapping[str, str] | None = None) -> Run:
+        tried = {attempt["host"]: attempt["msg"] for attempt in self.attempts if attempt["reason"]}
+        lines = [f"{host}: {note}" for host, note in {**(notes or {}), **tried}.items()]
+        more = [f"and {len(lines) - 20} more hosts"] if len(lines) > 20 else []
+        return self.end("\n".join([summary, *lines[:20], *more]), reason)
+
+
+def begin(given: Mapping[str, Any]) -> Run:
+    """From the role's variables. Bad input ends the run here, before any host is asked."""
+    try:
+        absent = given.get("state") == "absent"
+        name = parse_name(given["workload"], "gpufleet_workload")
+        if not absent:
+            parse_spec(given["workload"], given)
+            parse_mirrors(given.get("mirrors"))
+        units.bound(given.get("confirm_timeout") or "5m", "gpufleet_confirm_timeout")
+        units.duration(given.get("reconnect_timeout"), "gpufleet_reconnect_timeout")
+        return Run(
+            name=name,
+            absent=absent,
+            host_attempts=fields.whole(given.get("host_attempts", 3), "gpufleet_host_attempts", 1, MAX_HOST_ATTEMPTS),
+            allow_unreachable=fields.flag(given.get("allow_unreachable", False), "gpufleet_allow_unreachable"),
+            adopt=fields.flag(given.get("adopt", False), "gpufleet_adopt"),
+            check_mode=bool(given.get("check_mode")),
+        )
+    except Failure as failure:
+        return Run("").end(failure.message, failure.reason)
+
+
+def rank(surveys: Mapping[str, Result]) -> list[str]:
+    """Hosts that fit, best first. Ties keep the inventory's order."""
+
+    def key(host: str) -> tuple[bool, ...]:
+        survey = surveys[host]
+        return bool(survey["last_failure"]), not survey["instance"], not survey["image_present"]
+
+    return sorted((host for host, survey in surveys.items() if survey["fits"]), key=key)
+
+
+def _why(result: Result) -> str:
+    return str(result.get("msg") or "it gave no answer").strip()
+
+
+def next_step(run: Run, results: Mapping[str, Result]) -> Run:
+    """``results`` holds each host's answer to ``workload_info``, or Ansible's word on why there is none."""
+    surveys = {host: result["containers"][0] for host, result in results.items() if result.get("containers")}
+    silent = {host: _why(result) for host, result in results.items() if host not in surveys}
+    copies = {host: survey["instance"] for host, survey in surveys.items() if survey["instance"]}
+    confirmed = [host for host, copy in copies.items() if copy["status"] == "confirmed"]
+    unknown = {host: why for host, why in silent.items() if host not in run.cleared}
+    run = replace(run, cleared=[host for host in results if host not in unknown and host not in confirmed])
+    if run.absent:
+        return _take_down(run, [host for host, survey in surveys.items() if survey["recorded"]], unknown)
+    if run.steps >= 3 * run.host_attempts + SPARE_STEPS:
+        return run.give_up(f"{run.name} kept losing races with other runs. Run again when they are done.", "busy")
+    if len(confirmed) > 1:
+        advice = "Take one down: run with --limit HOST -e gpufleet_state=absent."
+        return run.end(f"{run.name} runs on {' and '.join(confirmed)}. {advice}", "name_taken")
+    pending = [host for host, copy in copies.items() if copy["status"] in ("launching", "provisional")]
+    pending.sort(key=lambda host: (host in run.failed_hosts, copies[host]["since"], host))
+    abandoned = [host for host, copy in copies.items() if copy["status"] == "abandoned"]
+    if abandoned and not run.check_mode:
+        return run.step("withdrawn", abandoned, f"Clearing what a launch of {run.name} left on {', '.join(abandoned)}")
+    if confirmed and pending and not run.check_mode:
+        return run.step("withdrawn", pending, f"{run.name} is on {confirmed[0]}; withdrawing the other copies")
+    if confirmed:
+        return run.step("started", confirmed, f"{run.name} is on {confirmed[0]}", pinned=True)
+    if unknown and not run.allow_unreachable:
+        advice = "Bring them back, or set gpufleet_allow_unreachable=true to risk a second copy."
+        return run.give_up(f"{run.name} may be on a host that did not answer. {advice}", "unreachable", unknown)
+    if pending:
+        return _settle(run, pending, copies[pending[0]])
+    return _place(run, surveys, silent)
+
+
+def _take_down(run: Run, hosts: list[str], unknown: Mapping[str, str]) -> Run:
+    if unknown and not hosts and not run.allow_unreachable:
+        advice = "Bring them back, or set gpufleet_allow_unreachable=true."
+        return run.give_up(f"{run.name} may be on a host that did not answer. {advice}", "unreachable", unknown)
+    run = replace(run, warnings=[f"{host} could not be checked for {run.name}: {why}" for host, why in unknown.items()])
+    if not hosts:
+        return run.end(f"{run.name} is on no host that answered." if unknown else f"{run.name} is on no host.")
+    return run.step("absent", hosts, f"Taking {run.name} down on {', '.join(hosts)}")
+
+
+def _settle(run: Run, pending: list[str], first: Result) -> Run:
+    """Unconfirmed copies exist: this run's, another's, or those of a run that died."""
+    host = pending[0]
+    if first["status"] == "provisional" and first["matches"]:
+        if pending[1:] and not run.check_mode:
+            return run.step("withdrawn", pending[1:], f"{run.name} was first on {host}; withdrawing the other copies")
+        return run.step("confirmed", [host], f"{run.name} is healthy on {host} and nowhere else; confirming")
+    if host in run.failed_hosts:
+        return run.step("withdrawn", [host], f"Withdrawing what is left of {run.name} on {host}")
+    if not first["matches"] and any(a["host"] == host and a["reason"] is None for a in run.attempts):
+        return run.end(f"Another run is putting a different spec of {run.name} on {host}. Run again after it.", "busy")
+    return run.step("started", [host], f"{run.name} is being launched on {host}; following that launch")
+
+
+def _place(run: Run, surveys: Mapping[str, Result], silent: Mapping[str, str]) -> Run:
+    failed = run.failed_hosts
+    if len(failed) >= run.host_attempts:
+        summary = f"{run.name} failed on {len(failed)} host(s), which is all that host_attempts allows."
+        return run.give_up(summary, run.attempts[-1]["reason"])
+    if taken := [host for host, survey in surveys.items() if survey["stranger"]]:
+        if not run.adopt or len(taken) > 1:
+            advice = "Use --limit to say which to adopt." if run.adopt else "Rename it, or set gpufleet_adopt=true."
+            message = f"The name {run.name} is held on {', '.join(taken)} by a container that is not ours. {advice}"
+            return run.end(message, "name_taken")
+        return run.step("started", taken, f"Adopting {run.name} on {taken[0]}", pinned=True)
+    ranked = [host for host in rank(surveys) if host not in failed]
+    if not ranked:
+        unfit = {host: survey for host, survey in surveys.items() if not survey["fits"]}
+        notes = {**silent, **{host: survey["why_not"] for host, survey in unfit.items()}}
+        reasons = [attempt["reason"] for attempt in run.attempts if attempt["blame"] == HOST][::-1]
+        reasons += sorted((survey["why_not_reason"] for survey in unfit.values()), key=lambda reason: reason != "busy")
+        return run.give_up(f"No host can take {run.name}.", next(iter(reasons), "unreachable"), notes)
+    count = f"attempt {len(failed) + 1} of {run.host_attempts}"
+    return run.step("started", ranked[:1], f"Placing {run.name} on {ranked[0]} ({count})")
+
+
+def _reason(result: Result) -> str | None:
+    if result.get("unreachable"):
+        return "unreachable"
+    return result.get("reason") or (None if result.get("containers") else "supervisor")
+
+
+def after_step(run: Run, results: Mapping[str, Result]) -> Run:
+    """``results`` holds the answers of the hosts that took the step."""
+    run = replace(run, changed=run.changed or any(results[host].get("changed") for host in run.hosts))
+    troubles = {host: _why(results[host]) for host in run.hosts if _reason(results[host])}
+    host = next(iter(troubles), run.hosts[0])
+    result, reason = results[host], _reason(results[host])
+    if run.state == "absent":
+        if reason:
+            return run.give_up(f"{run.name} could not be taken down.", reason, troubles)
+        return run.end(f"{run.name} {'would be' if run.check_mode else 'was'} taken down on {', '.join(run.hosts)}.")
+    if run.state == "withdrawn":
+        left = [f"The unconfirmed copy on {host} ends at its deadline: {why}" for host, why in troubles.items()]
+        return replace(run, warnings=[*run.warnings, *left])
+    container: Result = next(iter(result.get("containers") or ()), {})
+    if run.state == "started":
+        attempt = {
+            "host": host,
+            "outcome": "failed" if reason else container["action"],
+            "reason": reason,
+            "blame": BLAME[reason] if reason else None,
+            "msg": troubles.get(host, ""),
+            "seconds": result.get("seconds"),
+        }
+        run = replace(run, attempts=[*run.attempts, attempt])
+    if reason is None:
+        return _succeed(run, host, container) if container["confirmed"] or run.check_mode else run
+    if run.state == "confirmed" and BLAME[reason] == HOST:
+        advice = "It may have been confirmed, so no other host is tried. Run again."
+        return run.end(f"{run.name} was healthy on {host}, but confirming failed: {_why(result)} {advice}", reason)
+    if run.pinned or BLAME[reason] not in (HOST, RACE):
+        return run.end(f"{run.name} failed on {host}: {_why(result)}", reason)
+    return run
+
+
+def _succeed(run: Run, host: str, container: Result) -> Run:
+    place = f" at {container['endpoint']}" if container["endpoint"] else ""
+    gpus = f" with {', '.join(container['gpus'])}" if container["gpus"] else " with no GPU"
+    verb = f"would be {container['action']}" if run.check_mode and run.changed else f"is {container['status']}"
+    return replace(run, host=host, container=dict(container)).end(f"{run.name} {verb} on {host}{place}{gpus}.")

@@ -1,0 +1,224 @@
+"""The container spec: what users write, checked, and the part of it that shapes a container."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from . import fields, units
+from .bindings import Port, parse_ports, parse_volumes
+from .errors import invalid
+from .gpus import GPU_KEYS, GpuRequest, parse_request
+from .references import Auth, Reference, parse_auth, parse_reference
+
+DEFAULT_RESTART = "unless-stopped"
+PULL_POLICIES = ("missing", "always", "never")
+VISIBILITY_VARIABLES = ("NVIDIA_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
+LIMITS = {"pull_stall_timeout": "3m", "boot_timeout": "30m", "startup_timeout": "10m"}
+
+HEALTH_KEYS = ("port", "path", "method", "headers", "body", "status", "interval", "timeout")
+SPEC_KEYS = (
+    *("name", "image", "command", "entrypoint", "env", "secret_env", "workdir", "user", "ports", "volumes"),
+    *("shm_size", "memory", "restart", "pull", "runtime", "auth", "health", "ttl", "track", "stop_timeout"),
+    *GPU_KEYS,
+    *LIMITS,
+)
+
+
+@dataclass(frozen=True)
+class Health:
+    """An HTTP request, or without ``path`` a TCP connection, to a port of the container."""
+
+    port: int
+    path: str | None = None
+    method: str = "GET"
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    body: str | None = None
+    status: tuple[int, ...] = ()
+    interval: float = 1.0
+    timeout: float = 5.0
+
+    def accepts(self, status: int) -> bool:
+        return status in self.status if self.status else 200 <= status < 400
+
+
+@dataclass(frozen=True)
+class Spec:
+    name: str
+    image: Reference
+    command: tuple[str, ...] | None
+    entrypoint: tuple[str, ...] | None
+    env: Mapping[str, str]
+    secret_env: Mapping[str, str] = field(repr=False)
+    workdir: str | None
+    user: str | None
+    ports: tuple[Port, ...]
+    volumes: tuple[str, ...]
+    shm_size: int | None
+    memory: int | None
+    restart: str
+    runtime: str | None
+    gpus: GpuRequest | None
+    pull: str
+    auth: Auth | None
+    health: Health | None
+    ttl: float | None
+    track: bool
+    stop_timeout: float
+    pull_stall_timeout: float | None
+    boot_timeout: float | None
+    startup_timeout: float | None
+
+    @property
+    def secrets(self) -> list[str]:
+        headers = self.health.headers.values() if self.health else ()
+        return [*self.secret_env.values(), *headers, *([self.auth.password] if self.auth else [])]
+
+    def shape(self) -> dict[str, Any]:
+        """What only a new container can change, without secret values.
+
+        Ledgers store this, so it is a format: unset keys are left out, and a key added later changes no old shape.
+        """
+        shape = {
+            "image": str(self.image),
+            "command": list(self.command or ()) or None,
+            "entrypoint": None if self.entrypoint is None else list(self.entrypoint),
+            "env": dict(self.env) or None,
+            "secret_env": sorted(self.secret_env) or None,
+            "workdir": self.workdir,
+            "user": self.user,
+            "ports": sorted(map(str, self.ports)) or None,
+            "volumes": sorted(self.volumes) or None,
+            "shm_size": self.shm_size,
+            "memory": self.memory,
+            "restart": self.restart,
+            "runtime": self.runtime,
+            "gpu_request": self.gpus.as_dict() if self.gpus else None,
+        }
+        return {key: value for key, value in shape.items() if value is not None}
+
+    def secret_digest(self, salt: str) -> str:
+        """Tells whether secret values changed. It stays in the ledger, as a weak secret could be guessed from it."""
+        return hashlib.sha256(json.dumps([salt, sorted(self.secret_env.items())]).encode()).hexdigest()
+
+
+def _words(value: object, what: str) -> tuple[str, ...]:
+    if not isinstance(value, str):
+        return fields.texts(value, what)
+    try:
+        return tuple(shlex.split(fields.text(value, what)))
+    except ValueError as error:
+        raise invalid(f"{what}: {error}. Close the quote, or write a list of arguments.") from None
+
+
+def _environment(value: object, what: str) -> dict[str, str]:
+    variables = fields.variables(value, what)
+    for name in VISIBILITY_VARIABLES:
+        if name in variables:
+            raise invalid(f"{what} sets {name}, which would bypass the lease. Use gpus or gpu_count instead.")
+    return variables
+
+
+def _restart(value: object, what: str) -> str:
+    policy = "no" if value is False else fields.text(value, what)
+    if not re.fullmatch(r"no|always|unless-stopped|on-failure(:[0-9]{1,6})?", policy):
+        raise invalid(f"{what}: {policy[:40]!r} must be no, always, unless-stopped or on-failure[:tries].")
+    return policy
+
+
+def _health_port(raw: Mapping[str, Any], what: str, ports: tuple[Port, ...]) -> int:
+    published = [port for port in ports if port.protocol == "tcp"]
+    if "port" not in raw:
+        if not published:
+            raise invalid(f"{what} needs a port, since the container publishes none.")
+        return published[0].container
+    number = fields.whole(raw["port"], f"{what}.port", 1, 65535)
+    if any(port.container == number for port in published):
+        return number
+    return next((port.container for port in published if port.host == str(number)), number)
+
+
+def _health(value: object, what: str, ports: tuple[Port, ...]) -> Health:
+    raw = fields.mapping(value, what, HEALTH_KEYS)
+    path = fields.text(raw["path"], f"{what}.path") if "path" in raw else None
+    if path is None and raw.keys() & {"method", "headers", "body", "status"}:
+        raise invalid(f"{what}: method, headers, body and status need a path. Add path: /.")
+    if path is not None and not re.fullmatch(r"/[!-~]*", path):
+        raise invalid(f"{what}.path must start with / and be URL-encoded, as in /health.")
+    headers = fields.variables(raw.get("headers", {}), f"{what}.headers")
+    if not all(re.fullmatch(r"[\w-]+:[ -~]*", f"{name}:{item}", re.ASCII) for name, item in headers.items()):
+        raise invalid(f"{what}.headers must each be one line of ASCII.")
+    method = str(raw.get("method", "GET")).upper()
+    return Health(
+        port=_health_port(raw, what, ports),
+        path=path,
+        method=fields.choice(method, f"{what}.method", ("GET", "HEAD", "POST", "PUT", "OPTIONS")),
+        headers=headers,
+        body=fields.text(raw["body"], f"{what}.body") if "body" in raw else None,
+        status=tuple(
+            fields.whole(code, f"{what}.status", 100, 599)
+            for code in fields.texts(raw.get("status", []), f"{what}.status")
+        ),
+        interval=units.bound(raw.get("interval", 1), f"{what}.interval"),
+        timeout=units.bound(raw.get("timeout", 5), f"{what}.timeout"),
+    )
+
+
+def parse_name(value: object, what: str = "the spec") -> str:
+    """The name alone, for work that needs no more. Unknown keys are still refused."""
+    raw = fields.mapping(value, what, SPEC_KEYS)
+    if "name" not in raw:
+        raise invalid(f"{what} needs a name.")
+    return fields.name(raw["name"], "name")
+
+
+def parse_spec(value: object, limits: Mapping[str, Any] | None = None, what: str = "the spec") -> Spec:
+    """``limits`` holds the task's time limits, which a spec's own override."""
+    name = parse_name(value, what)
+    inherited = {key: limits[key] for key in LIMITS if limits and limits.get(key) is not None}
+    raw = {**LIMITS, **inherited, **fields.mapping(value, what, SPEC_KEYS)}
+    if "image" not in raw:
+        raise invalid(f"{name} needs an image.")
+
+    def read(key: str, parser: Any, default: Any = None) -> Any:
+        return parser(raw[key], f"{name}: {key}") if key in raw else default
+
+    ports = read("ports", parse_ports, ())
+    spec = Spec(
+        name=name,
+        image=read("image", parse_reference),
+        command=read("command", _words),
+        entrypoint=read("entrypoint", _words),
+        env=read("env", _environment, {}),
+        secret_env=read("secret_env", _environment, {}),
+        workdir=read("workdir", fields.text),
+        user=read("user", fields.text),
+        ports=ports,
+        volumes=read("volumes", parse_volumes, ()),
+        shm_size=read("shm_size", units.size),
+        memory=read("memory", units.size),
+        restart=read("restart", _restart, DEFAULT_RESTART),
+        runtime=read("runtime", fields.text),
+        gpus=parse_request(raw, f"{name}: "),
+        pull=fields.choice(raw.get("pull", "missing"), f"{name}: pull", PULL_POLICIES),
+        auth=read("auth", parse_auth),
+        health=_health(raw["health"], f"{name}: health", ports) if "health" in raw else None,
+        ttl=read("ttl", units.limit),
+        track=read("track", fields.flag, True),
+        stop_timeout=read("stop_timeout", units.bound, 10.0),
+        pull_stall_timeout=read("pull_stall_timeout", units.limit),
+        boot_timeout=read("boot_timeout", units.limit),
+        startup_timeout=read("startup_timeout", units.limit),
+    )
+    if both := sorted(spec.env.keys() & spec.secret_env.keys()):
+        raise invalid(f"{name}: {both[0]} is in both env and secret_env. Keep one.")
+    if spec.workdir and not spec.workdir.startswith("/"):
+        raise invalid(f"{name}: workdir must be an absolute path.")
+    if spec.ttl and not spec.track:
+        raise invalid(f"{name}: ttl has no effect with track: false, which resync never reaps. Keep one.")
+    return spec

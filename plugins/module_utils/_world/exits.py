@@ -1,0 +1,27 @@
+"""The last words of reaped containers: ``exits/<name>-<id>.json`` in the state folder."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from . import files
+from .ledger import ADVICE
+
+FORMAT_VERSION = 1
+KEEP = 1000
+
+
+def save(state_dir: Path, name: str, container_id: str, facts: Mapping[str, Any]) -> Path:
+    folder = state_dir / "exits"
+    path = folder / f"{name}-{container_id[:12]}.json"
+    document = {"version": FORMAT_VERSION, "name": name, "id": container_id, **facts}
+    with files.explained(path, ADVICE):
+        files.make_dir(folder, 0o700)
+        with files.folder_lock(folder):
+            files.replace_file(path, json.dumps(document, indent=1).encode(), 0o600)
+            for old in sorted(folder.glob("*.json"), key=lambda saved: saved.stat().st_mtime)[:-KEEP]:
+                old.unlink()
+    return path

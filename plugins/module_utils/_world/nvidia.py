@@ -1,0 +1,85 @@
+"""Runs nvidia-smi, which can hang beyond the reach of SIGKILL."""
+
+from __future__ import annotations
+
+import os
+import selectors
+import shutil
+import signal
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from .._rules import smi
+from .._rules.errors import Failure
+from .._rules.gpus import Inventory
+from .._rules.units import show_duration
+
+MAX_OUTPUT = 8 * 1024 * 1024
+_FORMAT = "--format=csv,noheader,nounits"
+
+
+def find() -> str | None:
+    return shutil.which("nvidia-smi")
+
+
+def _run(command: list[str], timeout: float) -> tuple[int, str]:
+    """Exit code and output. It waits for the process and not for its pipe, which a child may keep open."""
+    deadline, output = time.monotonic() + timeout, b""
+    reader, writer = os.pipe()
+    with open(reader, "rb", buffering=0) as pipe, selectors.DefaultSelector() as selector:
+        try:
+            process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=writer, stderr=writer, start_new_session=True
+            )
+        except OSError as error:
+            raise Failure("gpu", f"Cannot run {command[0]}: {error.strerror}.") from error
+        finally:
+            os.close(writer)
+        selector.register(pipe, selectors.EVENT_READ)
+        while time.monotonic() < deadline and len(output) < MAX_OUTPUT:
+            code = process.poll()
+            chunk = pipe.read(65536) if selector.select(0.05 if code is None else 0) else b""
+            output += chunk
+            if not chunk and code is not None:
+                return code, output.decode(errors="replace")
+            if not chunk:
+                time.sleep(0.002)
+    with suppress(OSError):
+        os.killpg(process.pid, signal.SIGKILL)
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(0.5)
+    raise Failure(
+        "gpu",
+        f"nvidia-smi gave no answer within {show_duration(timeout)}. The driver may be hung: look for Xid lines in "
+        "dmesg. If it is only slow, raise nvidia_smi_timeout or turn on persistence mode.",
+    )
+
+
+def _query_gpus(program: str, timeout: float) -> tuple[list[str], int, str]:
+    """One field that a driver does not know fails the query, so ask again without it."""
+    names = list(smi.GPU_FIELDS)
+    while True:
+        code, output = _run([program, f"--query-gpu={','.join(names)}", _FORMAT], timeout)
+        rejected = smi.rejected_field(output)
+        if rejected not in names[2:-1]:
+            return names, code, output
+        names = [name for name in names if name != rejected]
+
+
+def read(timeout: float) -> Inventory:
+    """The host's GPUs: none without nvidia-smi, and a Failure, never an empty list, if it does not work."""
+    program = find()
+    if program is None:
+        return Inventory()
+    with ThreadPoolExecutor(2) as pool:
+        apps = pool.submit(_run, [program, f"--query-compute-apps={','.join(smi.APP_FIELDS)}", _FORMAT], timeout)
+        listing = pool.submit(_run, [program, "-L"], timeout)
+        names, code, output = _query_gpus(program, timeout)
+    apps_code, apps_output = apps.result()
+    inventory = smi.inventory(output, names, smi.processes(apps_output, smi.APP_FIELDS, apps_code), listing.result()[1])
+    if not inventory.gpus and not inventory.lost and (code or output.strip()) and "No devices were found" not in output:
+        advice = "Reboot, or reload the driver." if "version mismatch" in output else "Check the NVIDIA driver."
+        raise Failure("gpu", f"nvidia-smi failed with exit code {code}: {output.strip()[:500]}\n{advice}")
+    return inventory

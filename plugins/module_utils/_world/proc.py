@@ -1,0 +1,79 @@
+"""Processes, as /proc shows them."""
+
+from __future__ import annotations
+
+import os
+from functools import cache
+from pathlib import Path
+
+from .._rules.leases import ALIVE, DEAD, UNKNOWN, Process
+
+_STATE, _PARENT, _THREADS, _START = 0, 1, 17, 19  # places in /proc/PID/stat, counted after the command's name
+
+
+@cache
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text(encoding="ascii").strip()
+
+
+def _namespace() -> int:
+    return os.stat("/proc/self/ns/pid").st_ino
+
+
+def _stat(pid: int) -> list[bytes] | None:
+    try:
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split() or None
+    except OSError:
+        return None
+
+
+def _has_exited(stat: list[bytes]) -> bool:
+    # A process whose first thread ended shows as a zombie while its other threads work on.
+    return stat[_STATE] in (b"Z", b"X") and int(stat[_THREADS]) <= 1
+
+
+def identify(pid: int) -> Process | None:
+    """None if no such process runs here."""
+    stat = _stat(pid)
+    return None if stat is None or _has_exited(stat) else Process(boot_id(), _namespace(), pid, int(stat[_START]))
+
+
+def myself() -> Process:
+    process = identify(os.getpid())
+    if process is None:
+        raise OSError("/proc does not show this process")
+    return process
+
+
+def status(process: Process) -> str:
+    if process.boot_id != boot_id():
+        return DEAD
+    if process.pid_namespace != _namespace() or process.pid <= 0:
+        return UNKNOWN
+    stat = _stat(process.pid)
+    if stat is not None:
+        return ALIVE if int(stat[_START]) == process.start and not _has_exited(stat) else DEAD
+    try:  # hidepid hides other users' processes from /proc, but not from this
+        os.kill(process.pid, 0)
+    except (ProcessLookupError, OverflowError):
+        return DEAD
+    except PermissionError:
+        pass
+    return UNKNOWN
+
+
+def descends_from(pid: int, ancestor: int) -> bool:
+    while pid != ancestor:
+        stat = _stat(pid)
+        if stat is None:
+            return False
+        pid = int(stat[_PARENT])
+    return True
+
+
+def is_in_container(pid: int, container_id: str) -> bool:
+    """Also shows that an engine's pids mean the same as ours."""
+    try:
+        return container_id.encode() in Path(f"/proc/{pid}/cgroup").read_bytes()
+    except OSError:
+        return False

@@ -1,0 +1,130 @@
+"""Supervisor processes: starting one, finding one that is at work, and reading what it wrote.
+
+``runs/<id>/`` holds ``key`` (a digest of the request), ``events`` and at last ``result``. The supervisor inherits a
+kernel lock on that folder, so the lock is held exactly as long as it lives. The request, which may hold secrets,
+reaches it through a pipe.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from .._rules.errors import Failure, invalid
+from . import files
+from .ledger import ADVICE
+
+KEEP_FINISHED = 3600
+
+
+class Run:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    @property
+    def is_alive(self) -> bool:
+        try:
+            with files.opened(self.folder, os.O_RDONLY) as descriptor:
+                return not files.flock(descriptor, 0, fcntl.LOCK_SH)
+        except FileNotFoundError:
+            return False
+
+    def read(self, name: str) -> str:
+        try:
+            return (self.folder / name).read_text(encoding="utf-8", errors="replace")
+        except FileNotFoundError:
+            return ""
+
+    def events(self) -> list[str]:
+        return [json.loads(line) for line in self.read("events").split("\n")[:-1] if line.endswith('"')]
+
+    def result(self) -> dict[str, Any] | None:
+        text = self.read("result")
+        return json.loads(text) if text else None
+
+    def say(self, event: str) -> None:
+        with suppress(OSError), (self.folder / "events").open("a", encoding="utf-8") as file:
+            file.write(json.dumps(event) + "\n")
+
+    def finish(self, result: Mapping[str, Any]) -> None:
+        files.replace_file(self.folder / "result", json.dumps(result).encode(), 0o600)
+
+
+class Runs:
+    def __init__(self, state_dir: Path) -> None:
+        self.folder = state_dir / "runs"
+
+    def _all(self) -> list[Run]:
+        return [Run(path) for path in self.folder.glob("*") if path.is_dir()]
+
+    def get(self, run_id: str) -> Run:
+        return Run(self.folder / Path(run_id).name)
+
+    def start(self, request: Mapping[str, Any], digest: str, archive: bytes | None) -> Run | None:
+        """A live run of the same request, or a new one. None if the program is neither here nor given."""
+        if archive is not None and hashlib.sha256(archive).hexdigest() != digest:
+            raise invalid("The supervisor was damaged on its way here. Run again.")
+        body = json.dumps(request, sort_keys=True).encode()
+        key, program = hashlib.sha256(body).hexdigest(), self.folder / f"gpufleet-{Path(digest).name[:16]}.pyz"
+        with files.explained(self.folder, ADVICE):
+            files.make_dir(self.folder, 0o700)
+            with files.folder_lock(self.folder):
+                for run in self._all():
+                    if run.read("key") == key and run.is_alive and run.result() is None:
+                        return run
+                if not program.exists():
+                    if archive is None:
+                        return None
+                    files.replace_file(program, archive, 0o600)
+                self._sweep(program)
+                return self._spawn(program, key, body)
+
+    def _spawn(self, program: Path, key: str, body: bytes) -> Run:
+        run = Run(self.folder / secrets.token_hex(8))
+        run.folder.mkdir(0o700)
+        files.replace_file(run.folder / "key", key.encode(), 0o600)
+        with files.opened(run.folder, os.O_RDONLY) as lock, (run.folder / "log").open("wb") as log:
+            files.flock(lock, files.LOCK_TIMEOUT)
+            process = subprocess.Popen(
+                [sys.executable, str(program), "supervise", str(run.folder)],
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                cwd="/",
+                pass_fds=[lock],
+                start_new_session=True,
+            )
+        if process.stdin:
+            with suppress(BrokenPipeError), process.stdin:  # if it died at once, the first poll says why
+                process.stdin.write(body)
+        return run
+
+    def _sweep(self, program: Path) -> None:
+        """Drop old runs' folders, and other releases' programs once nothing runs."""
+        runs = self._all()
+        ended = [run for run in runs if not run.is_alive]
+        for run in ended:
+            if time.time() - run.folder.stat().st_mtime > KEEP_FINISHED:
+                shutil.rmtree(run.folder)
+        for other in self.folder.glob("*.pyz"):
+            if other != program and len(ended) == len(runs):
+                other.unlink()
+
+    def death(self, run: Run) -> Failure:
+        """Why a run has no result."""
+        if files.is_full(self.folder):
+            return files.full_disk(self.folder)
+        log = run.read("log").strip()[-2000:]
+        advice = "Run again, or run resync to clear what it left."
+        return Failure("supervisor", f"The supervisor ended without a result; it may have been killed. {advice}\n{log}")

@@ -1,0 +1,104 @@
+#!/usr/bin/python
+# Copyright: the gpufleet.core contributors
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: gpu_info
+short_description: List a host's NVIDIA GPUs, with their health and processes
+description:
+  - Reads the C(nvidia-smi) on C(PATH). A value that the driver does not give is V(null), never 0.
+  - A host without C(nvidia-smi) has no GPUs. If it is there and fails or hangs, the task fails.
+author:
+  - The gpufleet.core contributors
+version_added: 0.1.0
+extends_documentation_fragment:
+  - gpufleet.core.node.info
+  - gpufleet.core.node
+seealso:
+  - module: gpufleet.core.gpu_lease_info
+"""
+
+EXAMPLES = r"""
+- name: Read the GPUs
+  gpufleet.core.gpu_info:
+  register: found
+
+- name: Insist that all are healthy
+  ansible.builtin.assert:
+    that: found.gpus | rejectattr('healthy') | length == 0
+"""
+
+RETURN = r"""
+gpus:
+  description: The GPUs, followed by any that the driver has lost.
+  returned: success
+  type: list
+  elements: dict
+  contains:
+    index:
+      description: Its index, which can change at a reboot.
+      type: int
+    uuid:
+      description: Its UUID; V(null) for a lost GPU.
+      type: str
+    name:
+      description: Its model.
+      type: str
+    bus_id:
+      description: Its PCI address.
+      type: str
+    memory_total_mib:
+      description: Its memory.
+      type: int
+    memory_used_mib:
+      description: Memory in use.
+      type: int
+    utilization:
+      description: Its load, in percent.
+      type: int
+    temperature:
+      description: Its temperature, in degrees Celsius.
+      type: int
+    processes:
+      description: Compute processes, each with C(pid), C(name) and C(memory_mib); V(null) if they cannot be listed.
+      type: list
+      elements: dict
+    healthy:
+      description: Whether it has no problems.
+      type: bool
+    problems:
+      description: What is wrong with it.
+      type: list
+      elements: str
+    mig_enabled:
+      description: Whether it is in MIG mode.
+      type: bool
+    mig_devices:
+      description: Its MIG slices, each with C(index), C(uuid), C(name) and C(memory_total_mib).
+      type: list
+      elements: dict
+driver_version:
+  description: The driver's version, if there is a GPU.
+  returned: success
+  type: str
+nvidia_smi:
+  description: The path of C(nvidia-smi), or V(null) if the host has none.
+  returned: success
+  type: str
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._cases.reports import gpu_report
+from ..module_utils._front.options import NODE
+from ..module_utils._front.respond import respond
+
+
+def main() -> None:
+    respond(AnsibleModule(argument_spec=NODE, supports_check_mode=True), gpu_report)
+
+
+if __name__ == "__main__":
+    main()

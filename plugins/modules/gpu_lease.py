@@ -1,0 +1,172 @@
+#!/usr/bin/python
+# Copyright: the gpufleet.core contributors
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: gpu_lease
+short_description: Lease GPUs, so that none is used twice
+description:
+  - Claims or releases advisory leases in the host's one store. A claim of several GPUs is all or nothing.
+  - A lease lasts as long as its holder, which is a process (O(pid)), a container (O(container)), or else a reservation
+    that ends at its O(ttl). The GPU of a holder that has ended goes to the next claim.
+  - A GPU is not free if it is unhealthy, runs a compute process, has memory in use that no visible process explains,
+    or is attached by id to a running container. The holder's own work does not count.
+  - A MIG slice conflicts with its parent GPU, and not with its siblings.
+  - A lease held by a container is never replaced or released while that container could run, even with O(force).
+author:
+  - The gpufleet.core contributors
+version_added: 0.1.0
+extends_documentation_fragment:
+  - gpufleet.core.node
+  - gpufleet.core.gpus
+options:
+  owner:
+    description:
+      - Who the lease is for. Reruns by the same Unix user find their leases by it.
+    type: str
+    required: true
+  state:
+    description:
+      - Whether to claim or release.
+    type: str
+    choices:
+      present: The owner holds the GPUs asked for. Those that it has already are counted first.
+      absent: The owner holds none of O(gpus), or without O(gpus) none at all.
+    default: present
+  replace:
+    description:
+      - Make the claim the owner's only leases. Its others are released in the same step, and kept if the claim fails.
+      - This also moves a lease from one live process of the owner's to a new holder.
+    type: bool
+    default: false
+  ttl:
+    description:
+      - When a reservation ends. With O(pid) or O(container) it only marks the lease as overdue.
+      - It counts from the claim that set it, so a rerun with the same value does not extend it.
+    type: raw
+  renew:
+    description:
+      - Count O(ttl) from now.
+    type: bool
+    default: false
+  pid:
+    description:
+      - The process that holds the lease.
+    type: int
+  container:
+    description:
+      - The name or id of the container that holds the lease. This needs the C(docker) SDK.
+    type: str
+  wait:
+    description:
+      - How long to wait for busy GPUs. Waiters are served first come, first served, and hold nothing meanwhile.
+      - By default the task fails at once.
+    type: raw
+  force:
+    description:
+      - Take or release the leases on O(gpus) whoever has them, and release the owner's that another user made.
+    type: bool
+    default: false
+seealso:
+  - module: gpufleet.core.gpu_lease_info
+"""
+
+EXAMPLES = r"""
+- name: Reserve two large GPUs for the afternoon, waiting up to an hour
+  gpufleet.core.gpu_lease:
+    owner: finetune
+    gpu_count: 2
+    gpu_memory: 80GB
+    ttl: 4h
+    wait: 1h
+  register: lease
+
+- name: Train on them
+  ansible.builtin.command: python3 train.py
+  environment:
+    CUDA_VISIBLE_DEVICES: "{{ lease.cuda_visible_devices }}"
+
+- name: Trade them for GPU 3, in one step
+  gpufleet.core.gpu_lease:
+    owner: finetune
+    gpus: [3]
+    ttl: 1h
+    replace: true
+
+- name: Release it
+  gpufleet.core.gpu_lease:
+    owner: finetune
+    state: absent
+"""
+
+RETURN = r"""
+uuids:
+  description: The GPUs of this claim. Empty after a release.
+  returned: success
+  type: list
+  elements: str
+cuda_visible_devices:
+  description: The same, as a value for C(CUDA_VISIBLE_DEVICES).
+  returned: success
+  type: str
+released:
+  description: The GPUs that this task freed.
+  returned: success
+  type: list
+  elements: str
+conflicts:
+  description: What stands in the way.
+  returned: when GPUs are busy
+  type: list
+  elements: dict
+  contains:
+    uuid:
+      description: The GPU.
+      type: str
+    held_by:
+      description: The owner of its lease, or the process or container that uses it without one.
+      type: str
+    detail:
+      description: The same in full.
+      type: str
+skipped_checks:
+  description: Checks that could not be made, and why. Without an engine, containers that hold GPUs are not seen.
+  returned: when a check was skipped
+  type: dict
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._cases import lease_requests
+from ..module_utils._front.options import GPUS, NODE
+from ..module_utils._front.respond import caller_is_gone, respond
+
+
+def main() -> None:
+    module = AnsibleModule(
+        argument_spec={
+            **NODE,
+            **GPUS,
+            "owner": {"type": "str", "required": True},
+            "state": {"type": "str", "default": "present", "choices": ["present", "absent"]},
+            "replace": {"type": "bool", "default": False},
+            "ttl": {"type": "raw"},
+            "renew": {"type": "bool", "default": False},
+            "pid": {"type": "int"},
+            "container": {"type": "str"},
+            "wait": {"type": "raw"},
+            "force": {"type": "bool", "default": False},
+        },
+        mutually_exclusive=[("pid", "container")],
+        supports_check_mode=True,
+    )
+    if module.params["state"] == "absent":
+        respond(module, lambda node: lease_requests.release(node, module.params, module.check_mode))
+    else:
+        respond(module, lambda node: lease_requests.claim(node, module.params, module.check_mode, caller_is_gone))
+
+
+if __name__ == "__main__":
+    main()

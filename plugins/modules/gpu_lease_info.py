@@ -1,0 +1,103 @@
+#!/usr/bin/python
+# Copyright: the gpufleet.core contributors
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: gpu_lease_info
+short_description: List a host's GPU leases, and what is wrong with them
+description:
+  - Reads the lease store, checks each holder, and compares the leases with what the GPUs are doing.
+  - It works without an engine or C(nvidia-smi). An unreadable store fails the task.
+author:
+  - The gpufleet.core contributors
+version_added: 0.1.0
+extends_documentation_fragment:
+  - gpufleet.core.node.info
+  - gpufleet.core.node
+seealso:
+  - module: gpufleet.core.gpu_lease
+"""
+
+EXAMPLES = r"""
+- name: Read the leases
+  gpufleet.core.gpu_lease_info:
+  register: report
+
+- name: Show who uses a GPU without one
+  ansible.builtin.debug:
+    msg: "{{ report.findings | selectattr('kind', 'eq', 'unleased_use') }}"
+"""
+
+RETURN = r"""
+leases:
+  description: The leases of all users and tenants.
+  returned: success
+  type: list
+  elements: dict
+  contains:
+    uuid:
+      description: The GPU or MIG slice.
+      type: str
+    owner:
+      description: Who it is for. A workload's lease has the workload's name.
+      type: str
+    uid:
+      description: The Unix user who made it.
+      type: int
+    holder:
+      description: C(kind) (V(container), V(process), V(launch) or V(reservation)), with C(id), C(name) and C(pid).
+      type: dict
+    status:
+      description: V(alive), V(dead) or V(unknown). Only a dead holder's GPU is free.
+      type: str
+    since:
+      description: When it was claimed, in seconds since the epoch.
+      type: float
+    expires:
+      description: When its ttl ends, if it has one.
+      type: float
+    overdue:
+      description: Whether that time has passed.
+      type: bool
+waiters:
+  description: The queue, first to last, each with C(owner), C(wants) and C(until).
+  returned: success
+  type: list
+  elements: dict
+findings:
+  description: What needs a look.
+  returned: success
+  type: list
+  elements: dict
+  contains:
+    kind:
+      description: One of V(dead_lease), V(unknown_holder), V(overdue_lease), V(unleased_use), V(unhealthy_gpu),
+        V(missing_gpu), V(unreadable_gpus), V(removal_failing) and V(engine_changed).
+      type: str
+    uuid:
+      description: The GPU, if it is about one whose UUID is known.
+      type: str
+    detail:
+      description: What was found.
+      type: str
+skipped_checks:
+  description: Checks that could not be made, and why. Without an engine, containers that hold GPUs are not seen.
+  returned: when a check was skipped
+  type: dict
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._cases.reports import lease_report
+from ..module_utils._front.options import NODE
+from ..module_utils._front.respond import respond
+
+
+def main() -> None:
+    respond(AnsibleModule(argument_spec=NODE, supports_check_mode=True), lease_report)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,128 @@
+#!/usr/bin/python
+# Copyright: the gpufleet.core contributors
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: image_pull
+short_description: Pull images, and give up on a pull that stalls
+description:
+  - Pulls images in parallel, with live progress, retries and mirrors.
+  - Only new bytes and later phases count as progress. Retry countdowns, repeated lines and restarts from zero do not.
+  - The pull goes on if the controller dies, and the same task run again attaches to it.
+  - An image that this brings to the host is recorded as the tenant's, so M(gpufleet.core.resync) may evict it.
+author:
+  - The gpufleet.core contributors
+version_added: 0.1.0
+extends_documentation_fragment:
+  - gpufleet.core.node
+  - gpufleet.core.node.supervised
+  - gpufleet.core.pull
+  - gpufleet.core.pull.mirrors
+options:
+  images:
+    description:
+      - Images, by tag or digest. A name with neither means the tag C(latest).
+    type: list
+    elements: str
+    required: true
+  pull:
+    description:
+      - When to pull.
+    type: str
+    choices:
+      missing: Only images that the host lacks.
+      always: Also those it has by tag. The task is changed only if a tag now names another image.
+    default: missing
+"""
+
+EXAMPLES = r"""
+- name: Warm the cache, through the site's mirror if it has the images
+  gpufleet.core.image_pull:
+    images:
+      - vllm/vllm-openai:v0.11.0
+      - ollama/ollama:0.12.0
+    mirrors:
+      - mirror.example.com:5000
+    pull_stall_timeout: 90s
+
+- name: Follow a private tag
+  gpufleet.core.image_pull:
+    images: [registry.example.com/team/model:stable]
+    pull: always
+    auth:
+      username: deploy
+      password: "{{ registry_token }}"
+"""
+
+RETURN = r"""
+images:
+  description: One item per image. A failed one has C(name), C(failed), C(reason) and C(msg).
+  returned: always, unless the arguments or the host are at fault
+  type: list
+  elements: dict
+  contains:
+    name:
+      description: The name as given.
+      type: str
+    changed:
+      description: Whether the name now stands for another image.
+      type: bool
+    id:
+      description: The image's id.
+      type: str
+    digest:
+      description: Its digest in the registry.
+      type: str
+    size:
+      description: Its size in bytes, as the engine counts it.
+      type: int
+    local_name:
+      description: The name by which the engine knows it. For a digest that came from a mirror, that is the mirror's.
+      type: str
+    source:
+      description: Where it was pulled from, or V(null) if it was not.
+      type: str
+    attempts:
+      description: The attempts that it took.
+      type: int
+reason:
+  description: Why the first one failed; V(stalled), V(timeout), V(network), V(disk), V(not_found) or V(denied).
+  returned: failure
+  type: str
+layers:
+  description: The layers that had stopped.
+  returned: when the reason is V(stalled)
+  type: list
+  elements: str
+quiet_seconds:
+  description: How long there had been no progress.
+  returned: when the reason is V(stalled)
+  type: float
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._cases.image_batch import ImageBatch
+from ..module_utils._cases.supervision import perform
+from ..module_utils._front.options import NODE, PULL, SUPERVISED
+from ..module_utils._front.respond import respond
+
+
+def main() -> None:
+    module = AnsibleModule(
+        argument_spec={
+            **NODE,
+            **SUPERVISED,
+            **PULL,
+            "images": {"type": "list", "elements": "str", "required": True},
+            "pull": {"type": "str", "default": "missing", "choices": ["missing", "always"]},
+        },
+        supports_check_mode=True,
+    )
+    respond(module, lambda node: perform(node, ImageBatch, module.params, module.check_mode))
+
+
+if __name__ == "__main__":
+    main()

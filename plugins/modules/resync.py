@@ -1,0 +1,160 @@
+#!/usr/bin/python
+# Copyright: the gpufleet.core contributors
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: resync
+short_description: Remove our leftover containers, leases and images, and nothing else
+description:
+  - Compares the tenant's ledger with the engine. It is made for a schedule, and is safe beside live work.
+  - A container is reaped if its launch died, it was never confirmed, it is past its C(ttl), an earlier removal failed,
+    or it exited longer than O(grace) ago. An exited one's last log lines and exit state are saved first.
+  - A container whose swap was interrupted is started again.
+  - Leases go when their holder is dead. Only the tenant's, and those that this user made by name, are touched.
+  - Images go only if the tenant pulled them and no container uses them, and never by force.
+  - If the engine does not answer, nothing changes and the task fails. If one removal fails, the rest go on, its record
+    stays for the next run, and the task fails at the end.
+author:
+  - The gpufleet.core contributors
+version_added: 0.1.0
+extends_documentation_fragment:
+  - gpufleet.core.node
+  - gpufleet.core.node.supervised
+  - gpufleet.core.pull
+  - gpufleet.core.pull.mirrors
+options:
+  grace:
+    description:
+      - How long an exited container stays.
+    type: raw
+    default: 1h
+  unused_for:
+    description:
+      - How long an unused image stays.
+    type: raw
+    default: 7d
+  disk_high:
+    description:
+      - When the engine's disk is this full, unused images go at once, the least recently used first. V(off) for never.
+    type: raw
+    default: 85%
+  disk_low:
+    description:
+      - They go until the disk is only this full.
+    type: raw
+    default: 75%
+  required_images:
+    description:
+      - Images that this run does not evict, and pulls if they are missing.
+    type: list
+    elements: str
+    default: []
+  forget_engine:
+    description:
+      - The repair for an engine that was wiped or swapped, whose records and leases otherwise stay for ever.
+      - Give its identity, as RV(kept) shows it. Its containers then count as gone, so be sure that they are.
+    type: str
+"""
+
+EXAMPLES = r"""
+- name: Clean up, keeping the serving image warm
+  gpufleet.core.resync:
+    unused_for: 3d
+    required_images:
+      - vllm/vllm-openai:v0.11.0
+
+- name: See what a thorough clean-up would free
+  gpufleet.core.resync:
+    grace: 0
+    unused_for: 0
+  check_mode: true
+  diff: true
+"""
+
+RETURN = r"""
+reaped:
+  description: What was removed, or in check mode would be.
+  returned: unless the engine or a store cannot be read
+  type: list
+  elements: dict
+  contains:
+    kind:
+      description: V(container), V(lease) or V(image).
+      type: str
+    name:
+      description: Its name; for a lease, the GPU's UUID.
+      type: str
+    reason:
+      description: Why.
+      type: str
+    id:
+      description: The id of the container or image.
+      type: str
+    bytes:
+      description: What it frees. For a container, its own files and anonymous volumes. For an image, the unpacked
+        layers that no remaining image shares.
+      type: int
+    saved:
+      description: For an exited container, the file on the host that has its exit state and last log lines.
+      type: str
+kept:
+  description: What is ours and stays, in the same form.
+  returned: with RV(reaped)
+  type: list
+  elements: dict
+restored:
+  description: Containers that were started again after an interrupted swap, in the same form.
+  returned: with RV(reaped)
+  type: list
+  elements: dict
+pulled:
+  description: Required images that were pulled, in the same form.
+  returned: with RV(reaped)
+  type: list
+  elements: dict
+failed:
+  description: What could not be removed or pulled, in the same form. Any item fails the task.
+  returned: with RV(reaped)
+  type: list
+  elements: dict
+failures:
+  description: The same list, under a name that C(failed_when) and Ansible's output leave alone.
+  returned: with RV(reaped)
+  type: list
+  elements: dict
+freed_bytes:
+  description: The sum of RV(reaped[].bytes).
+  returned: with RV(reaped)
+  type: int
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._cases.resync import Resync
+from ..module_utils._cases.supervision import perform
+from ..module_utils._front.options import NODE, PULL, SUPERVISED
+from ..module_utils._front.respond import respond
+
+
+def main() -> None:
+    module = AnsibleModule(
+        argument_spec={
+            **NODE,
+            **SUPERVISED,
+            **PULL,
+            "grace": {"type": "raw", "default": "1h"},
+            "unused_for": {"type": "raw", "default": "7d"},
+            "disk_high": {"type": "raw", "default": "85%"},
+            "disk_low": {"type": "raw", "default": "75%"},
+            "required_images": {"type": "list", "elements": "str", "default": []},
+            "forget_engine": {"type": "str"},
+        },
+        supports_check_mode=True,
+    )
+    respond(module, lambda node: perform(node, Resync, module.params, module.check_mode))
+
+
+if __name__ == "__main__":
+    main()

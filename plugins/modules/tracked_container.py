@@ -1,0 +1,207 @@
+#!/usr/bin/python
+# Copyright: the gpufleet.core contributors
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: tracked_container
+short_description: Run containers on leased GPUs, and record them as ours
+description:
+  - For each spec it reserves the GPUs, pulls under stall watch, launches, and waits for health. A failure frees all
+    that was taken, except an image that was pulled whole.
+  - A container that matches its spec is kept. A changed spec is pulled first, then swapped on the same GPUs, and rolled
+    back if it is not healthy. An exited container is recreated.
+  - Time limits, C(health), C(auth), C(ttl) and C(track) are no reason for a swap.
+  - The whole batch is checked before anything changes. After that, one container's failure does not stop the others.
+  - The work goes on if the controller dies, and the same task run again attaches to it.
+author:
+  - The gpufleet.core contributors
+version_added: 0.1.0
+extends_documentation_fragment:
+  - gpufleet.core.node
+  - gpufleet.core.node.supervised
+  - gpufleet.core.spec
+  - gpufleet.core.pull.mirrors
+options:
+  state:
+    description:
+      - What the containers should be. The last two serve placement across hosts; see O(confirm).
+    type: str
+    choices:
+      started: Running and healthy.
+      absent: Gone, with their leases. A stranger's container of the same name stays.
+      confirmed: Confirmed, if they await that. It never launches one.
+      withdrawn: Gone, unless they were confirmed.
+    default: started
+  adopt:
+    description:
+      - Take over a stranger's container that holds the name, which is otherwise an error.
+      - It is kept if it runs and has all that the spec asks, and else swapped. Its volumes are never removed.
+      - Another tenant's container is never adopted.
+    type: bool
+    default: false
+  confirm:
+    description:
+      - With V(false), a new container is provisional. The host removes it unless O(state=confirmed) follows in time.
+    type: bool
+    default: true
+  confirm_timeout:
+    description:
+      - How long a healthy provisional container waits to be confirmed.
+    type: raw
+    default: 5m
+  pull_stall_timeout:
+    description:
+      - How long a pull may make no progress. Five times as long is allowed while it unpacks, or waits behind another
+        client's pull.
+    type: raw
+    default: 3m
+  boot_timeout:
+    description:
+      - How long a container may take to get its image, however steadily the pull moves.
+    type: raw
+    default: 30m
+  startup_timeout:
+    description:
+      - How long it may then take to become healthy.
+    type: raw
+    default: 10m
+  pull_attempts:
+    description:
+      - How often to try a pull that stalls or meets a network error.
+    type: int
+    default: 1
+  endpoint_host:
+    description:
+      - The host's address in RV(containers[].endpoint). By default the one that Ansible connects to.
+    type: str
+seealso:
+  - module: gpufleet.core.resync
+  - module: gpufleet.core.workload_info
+"""
+
+EXAMPLES = r"""
+- name: Serve a model on one GPU, beside a proxy that outlives every clean-up
+  gpufleet.core.tracked_container:
+    containers:
+      - name: llm
+        image: vllm/vllm-openai:v0.11.0
+        command: [--model, Qwen/Qwen3-8B]
+        gpu_count: 1
+        gpu_memory: 24GB
+        shm_size: 8GiB
+        ports: ["8000:8000"]
+        volumes: ["models:/root/.cache/huggingface"]
+        secret_env:
+          HF_TOKEN: "{{ hf_token }}"
+        health:
+          path: /health
+      - name: proxy
+        image: nginx:1.29
+        ports: ["80:80"]
+        track: false
+  register: served
+
+- name: Take the model down
+  gpufleet.core.tracked_container:
+    containers:
+      - name: llm
+    state: absent
+"""
+
+RETURN = r"""
+containers:
+  description: One item per spec. A failed one has C(name), C(failed), C(reason) and C(msg).
+  returned: always, unless the batch was refused as a whole
+  type: list
+  elements: dict
+  contains:
+    name:
+      description: The container's name.
+      type: str
+    action:
+      description: V(kept), V(created), V(recreated), V(swapped), V(adopted), V(confirmed), V(removed), or V(updated)
+        when only its record or leases changed.
+      type: str
+    changed:
+      description: Whether anything was done for it.
+      type: bool
+    id:
+      description: Its id.
+      type: str
+    status:
+      description: The engine's word for its state, or V(absent).
+      type: str
+    confirmed:
+      description: V(false) while it is provisional.
+      type: bool
+    image_id:
+      description: The id of its image.
+      type: str
+    gpus:
+      description: The UUIDs of its GPUs.
+      type: list
+      elements: str
+    ports:
+      description: Host ports by container port.
+      type: dict
+      sample: {"8000/tcp": 8000}
+    endpoint:
+      description: C(host:port) of its health port, or else of its first published port. A URL if the check is HTTP.
+      type: str
+      sample: http://gpu1.example.com:8000
+log:
+  description: The last 50 lines of the first failed container's log, with secrets masked.
+  returned: when a container crashed or did not become healthy
+  type: str
+exit_code:
+  description: Its exit code, if the engine still knows it.
+  returned: when a container crashed
+  type: int
+rolled_back:
+  description: Whether the previous container was started again.
+  returned: when a launch failed
+  type: bool
+conflicts:
+  description: What stands in the way, as M(gpufleet.core.gpu_lease) gives it.
+  returned: when GPUs are busy
+  type: list
+  elements: dict
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._cases.batch import Work
+from ..module_utils._cases.supervision import perform
+from ..module_utils._cases.verdicts import Confirm, Remove
+from ..module_utils._cases.workloads import Start
+from ..module_utils._front.options import CONTAINERS, MIRRORS, NODE, SUPERVISED
+from ..module_utils._front.respond import respond
+from ..module_utils._rules.spec import LIMITS
+
+STATES: dict[str, type[Work]] = {"started": Start, "absent": Remove, "confirmed": Confirm, "withdrawn": Remove}
+
+
+def main() -> None:
+    module = AnsibleModule(
+        argument_spec={
+            **NODE,
+            **SUPERVISED,
+            **MIRRORS,
+            **{name: {"type": "raw", "default": default} for name, default in LIMITS.items()},
+            **CONTAINERS,
+            "state": {"type": "str", "default": "started", "choices": list(STATES)},
+            "adopt": {"type": "bool", "default": False},
+            "confirm": {"type": "bool", "default": True},
+            "confirm_timeout": {"type": "raw", "default": "5m"},
+            "pull_attempts": {"type": "int", "default": 1},
+            "endpoint_host": {"type": "str"},
+        },
+        supports_check_mode=True,
+    )
+    respond(module, lambda node: perform(node, STATES[module.params["state"]], module.params, module.check_mode))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,111 @@
+#!/usr/bin/python
+# Copyright: the gpufleet.core contributors
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: workload_info
+short_description: Tell whether a workload is on a host, and whether it would fit
+description:
+  - The survey that the role C(gpufleet.core.provision) makes of each host.
+  - It fails only if it cannot tell whether the workload is there. A host that merely cannot take it says why.
+  - Each spec is judged by itself. For one with a name and no image, the fit is not judged.
+author:
+  - The gpufleet.core contributors
+version_added: 0.1.0
+extends_documentation_fragment:
+  - gpufleet.core.node.info
+  - gpufleet.core.node
+  - gpufleet.core.spec
+  - gpufleet.core.pull.mirrors
+"""
+
+EXAMPLES = r"""
+- name: Look for a workload
+  gpufleet.core.workload_info:
+    containers:
+      - name: llm
+  register: survey
+
+- name: Say where it is
+  ansible.builtin.debug:
+    msg: "llm is {{ survey.containers[0].instance.status }} here"
+  when: survey.containers[0].instance is not none
+"""
+
+RETURN = r"""
+containers:
+  description: One item per spec.
+  returned: success
+  type: list
+  elements: dict
+  contains:
+    name:
+      description: The workload's name.
+      type: str
+    instance:
+      description: Our container of that name, or V(null).
+      type: dict
+      contains:
+        status:
+          description: V(launching), V(provisional), V(confirmed), V(exited), or V(abandoned) by a launch that died.
+          type: str
+        id:
+          description: Its id, once it has one.
+          type: str
+        since:
+          description: When its launch began, in seconds since the epoch.
+          type: float
+        gpus:
+          description: The UUIDs of its GPUs.
+          type: list
+          elements: str
+        matches:
+          description: Whether it was made from this spec.
+          type: bool
+    recorded:
+      description: Whether the ledger has anything under the name, leftovers included.
+      type: bool
+    stranger:
+      description: The id of a container that holds the name and is not ours, or V(null).
+      type: str
+    fits:
+      description: Whether the host could take the workload now.
+      type: bool
+    why_not:
+      description: If not, why.
+      type: str
+    why_not_reason:
+      description: The same as a failure's C(reason).
+      type: str
+    free_gpus:
+      description: The GPUs that a new container could have.
+      type: list
+      elements: str
+    image_present:
+      description: Whether the host has the image.
+      type: bool
+    last_failure:
+      description: The tenant's latest launch in 24 hours that failed through this host's fault, with C(at),
+        C(name) and C(reason); or V(null).
+      type: dict
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._cases.survey import survey
+from ..module_utils._front.options import CONTAINERS, MIRRORS, NODE
+from ..module_utils._front.respond import respond
+
+
+def main() -> None:
+    module = AnsibleModule(
+        argument_spec={**NODE, **MIRRORS, **CONTAINERS},
+        supports_check_mode=True,
+    )
+    respond(module, lambda node: survey(node, module.params))
+
+
+if __name__ == "__main__":
+    main()

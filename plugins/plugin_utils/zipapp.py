@@ -1,0 +1,23 @@
+"""Packs the node code that needs no Ansible into one program, named by its hash."""
+
+from __future__ import annotations
+
+import io
+import zipfile
+from pathlib import Path
+
+SOURCE = Path(__file__).resolve().parents[1] / "module_utils"
+LAYERS = ("_rules", "_world", "_cases")
+MAIN = b"from gpufleet._cases.supervisor import main\n\nmain()\n"
+
+
+def build() -> bytes:
+    """The same sources give the same bytes on every controller."""
+    files = {"__main__.py": MAIN, "gpufleet/__init__.py": b""}
+    for layer in LAYERS:
+        files.update({f"gpufleet/{layer}/{path.name}": path.read_bytes() for path in (SOURCE / layer).glob("*.py")})
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name in sorted(files):
+            archive.writestr(zipfile.ZipInfo(name), files[name])
+    return buffer.getvalue()

@@ -1,0 +1,49 @@
+---
+argument_specs:
+  main:
+    short_description: Remove our leftover containers, leases and images on each host
+    description:
+      - Runs M(gpufleet.core.resync), and leaves its result in C(gpufleet_resync).
+      - The play's stats get C(gpufleet_resync) too, with each host's counts.
+    options:
+      gpufleet_grace:
+        description: How long an exited container stays; by default V(1h).
+        type: raw
+      gpufleet_unused_for:
+        description: How long an unused image stays; by default V(7d).
+        type: raw
+      gpufleet_disk_high:
+        description: How full the engine's disk may get before unused images go at once; by default V(85%).
+        type: raw
+      gpufleet_disk_low:
+        description: How full it may be afterwards; by default V(75%).
+        type: raw
+      gpufleet_required_images:
+        description: Images that stay, and are pulled if missing.
+        type: list
+        elements: str
+      gpufleet_auth:
+        description: Registry credentials for them, with C(username) and C(password).
+        type: dict
+      gpufleet_forget_engine:
+        description: The identity of an engine that is gone for good, whose records and leases should go.
+        type: str
+      gpufleet_tenant:
+        description: Whose ledger to use on each host; by default V(default).
+        type: str
+      gpufleet_state_dir:
+        description: The tenant's folder on each host; by default C(/var/lib/gpufleet/tenants/<tenant>).
+        type: path
+      gpufleet_lease_dir:
+        description: Each host's lease store; by default C(/var/lib/gpufleet/leases).
+        type: path
+      gpufleet_docker_host:
+        description: Each host's engine; by default its E(DOCKER_HOST), or Docker's socket.
+        type: str
+      gpufleet_mirrors:
+        description: Registries to try before an image's own.
+        type: list
+        elements: str
+      gpufleet_pull_stall_timeout:
+        description: How long a pull may make no progress; by default V(3m).
+        type: raw
