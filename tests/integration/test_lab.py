@@ -1,4 +1,4 @@
-"""The lab's own faults do what they claim. These tests need it up: PYTHONPATH=tests python -m lab up."""
+"""The lab's own faults do what they claim."""
 
 import subprocess
 import time
@@ -6,28 +6,14 @@ from contextlib import closing
 from http.client import HTTPConnection
 
 import pytest
-from lab import AUTH_PORT, MIRROR_PORT, REGISTRY_PASSWORD, REGISTRY_USER, Lab
+from lab import AUTH_PORT, MIRROR_PORT, REGISTRY_PASSWORD, REGISTRY_USER
+from waiting import until
 
 MB = 1_000_000
 
 
-@pytest.fixture
-def lab():
-    lab = Lab.attach()
-    lab.reset()
-    yield lab
-    lab.reset()
-
-
 def docker(node, arguments, **options):
     return node.run(f"docker --host unix://{node.socket} {arguments}", **options)
-
-
-def wait_until(condition, seconds=10):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def test_a_freeze_holds_one_node_on_one_port_until_it_hangs_up(lab):
@@ -36,13 +22,13 @@ def test_a_freeze_holds_one_node_on_one_port_until_it_hangs_up(lab):
     lab.proxy.freeze(frozen, after_bytes=2 * MB)
 
     pid = frozen.run(f"docker pull {image.ref} &>/dev/null & echo $!").stdout
-    wait_until(lambda: lab.proxy.blob_requests(frozen) == 3)
+    until(lambda: lab.proxy.blob_requests(frozen) == 3)
     assert image.digest in docker(other, f"pull {image.ref}").stdout
     time.sleep(1)
     assert lab.proxy.open_transfers(frozen) == 1
 
     frozen.run(f"kill {pid}")
-    wait_until(lambda: lab.proxy.open_transfers(frozen) == 0)
+    until(lambda: lab.proxy.open_transfers(frozen) == 0)
     assert image.digest in docker(frozen, f"pull {image.at(MIRROR_PORT)}").stdout
 
 
@@ -54,7 +40,7 @@ def test_the_classic_store_holds_a_cancelled_transfer_until_it_thaws(lab):
     assert lab.proxy.open_transfers(node) == 1
 
     lab.proxy.clear()
-    wait_until(lambda: lab.proxy.open_transfers(node) == 0)
+    until(lambda: lab.proxy.open_transfers(node) == 0)
     assert docker(node, "images -aq").stdout == ""
 
 
@@ -103,7 +89,7 @@ def test_a_gpu_request_runs_and_an_unknown_gpu_is_refused(lab, name):
 def test_a_published_port_answers_and_a_reset_leaves_nothing(lab, name):
     image, node = lab.push("lab/web:1", volumes=["/data"]), lab.nodes[name]
     docker(node, f"run --detach --publish 8000:8080 {image.ref}")
-    wait_until(lambda: node.run("busybox wget -qO- 127.0.0.1:8000", check=False).stdout == "lab/web:1\n")
+    until(lambda: node.run("busybox wget -qO- 127.0.0.1:8000", check=False).stdout == "lab/web:1\n")
     with closing(HTTPConnection(node.address, 8000, timeout=5)) as connection:
         connection.request("GET", "/")
         assert connection.getresponse().read() == b"lab/web:1\n"

@@ -107,7 +107,7 @@ def _obstacle(gpu: Gpu, table: Table, claim: Claim, seen: Seen) -> dict[str, Any
     live = seen.live(table)
     overlapping = [lease for lease in live if lease.overlaps(gpu.uuid, gpu.parent)]
     for lease in overlapping:
-        own = _is_own(lease, claim) and (lease.uuid == gpu.uuid or claim.replace)
+        own = _is_own(lease, claim) and (lease.uuid == gpu.uuid or (claim.replace and not lease.guards_container))
         if not own and not (claim.force and not lease.guards_container):
             return _lease_conflict(gpu.uuid, lease, seen)
     attached = [attachment for attachment in seen.attachments if attachment.uuid in _family(gpu, seen)]

@@ -1,0 +1,60 @@
+import os
+
+import pytest
+from control import REPOSITORY, Controller, Witness
+from lab import Lab
+
+
+@pytest.fixture(scope="session")
+def whole_lab():
+    """One lab for each pytest worker."""
+    lab = Lab.up(REPOSITORY / ".cache" / f"lab-{os.environ.get('PYTEST_XDIST_WORKER', 'tests')}")
+    yield lab
+    lab.down()
+
+
+@pytest.fixture
+def lab(whole_lab):
+    whole_lab.proxy.clear()
+    whole_lab.reset()
+    return whole_lab
+
+
+@pytest.fixture
+def ansible(lab, tmp_path):
+    controller = Controller(lab.inventory, tmp_path)
+    yield controller
+    controller.close()
+
+
+@pytest.fixture
+def one(lab):
+    """node1: Docker with the classic image store."""
+    return Witness(lab.nodes["node1"])
+
+
+@pytest.fixture
+def two(lab):
+    """node2: Docker with the containerd image store."""
+    return Witness(lab.nodes["node2"])
+
+
+@pytest.fixture(params=["node1", "node2"], ids=["classic", "containerd"])
+def either(lab, request):
+    return Witness(lab.nodes[request.param])
+
+
+@pytest.fixture(params=["node1", "node2", "node3"], ids=["classic", "containerd", "podman"])
+def any_engine(lab, request):
+    return Witness(lab.nodes[request.param])
+
+
+@pytest.fixture(scope="session")
+def image(whole_lab):
+    """A web server with a layer large enough to freeze."""
+    return whole_lab.push("web:1", pad=[4_000_000])
+
+
+@pytest.fixture
+def web(image):
+    return {"name": "web", "image": image.ref, "gpu_count": 1, "ports": ["8080:8080"], "health": {"path": "/"}}

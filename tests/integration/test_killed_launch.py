@@ -1,0 +1,52 @@
+"""A launch, a swap and a rollback, each killed at every step in turn, and then one resync."""
+
+import itertools
+import json
+import shlex
+from pathlib import Path
+
+import pytest
+from ansible_collections.gpufleet.core.plugins.plugin_utils import zipapp
+
+pytestmark = pytest.mark.timeout(900)
+
+
+@pytest.fixture
+def drive(one):
+    one.node.write("/tmp/gpufleet.pyz", zipapp.build())
+    one.node.put(Path(__file__).with_name("killed_launch.py"), "/tmp/killed_launch.py")
+
+    def run(step, spec=None):
+        command = f"python3 /tmp/killed_launch.py /tmp/gpufleet.pyz {step} {shlex.quote(json.dumps(spec))}"
+        result = one.node.run(f"{command}; code=$?; [ $code = 0 ] || [ $code = 137 ]")
+        return json.loads(result.stdout) if step == "resync" else result.stdout.strip()
+
+    return run
+
+
+def test_a_launch_leaks_nothing(lab, drive, web, one):
+    spec, deaths = {**web, "image": lab.push("scratch:1", volumes=["/scratch"]).ref}, []
+    for step in itertools.count(1):
+        deaths.append(drive(step, spec))
+        result = drive("resync")
+        left = (one.containers(), one.leases(), one.volumes(), one.images(), one.records("pulls"), result["failed"])
+        assert left == ({}, {}, [], [], 0, []), deaths
+        # An intent whose create was never seen to land is kept on purpose. It holds nothing.
+        assert all("may still land" in item["reason"] for item in result["kept"]), deaths
+        if not deaths[-1]:
+            break
+    assert {"after transact", "after pull", "after _watch", "after create", "after start"} <= set(deaths)
+
+
+@pytest.mark.parametrize("change", [{"env": {"NEW": "1"}}, {"command": "false"}], ids=["swap", "rollback"])
+def test_a_swap_leaves_one_running_container_with_its_lease(ansible, drive, web, one, change):
+    ansible.module(one.node, "tracked_container", containers=[web])
+    deaths = []
+    for step in itertools.count(1):
+        deaths.append(drive(step, {**web, **change, "workdir": f"/{step}"}))
+        assert drive("resync")["failed"] == [], deaths
+        assert (one.containers(), one.leases()) == ({"web": "running"}, {one.node.gpus[0]: "web"}), deaths
+        assert one.inspect("web")["Id"] in one.node.run("cat /var/lib/gpufleet/leases/leases.json").stdout, deaths
+        if not deaths[-1]:
+            break
+    assert {"after stop", "after rename", "after create", "after remove"} <= set(deaths)

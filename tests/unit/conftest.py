@@ -1,0 +1,65 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from gpufleet._cases.node import open_node
+
+TESTS = Path(__file__).resolve().parents[1]
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def set_gpus(tmp_path, monkeypatch):
+    """Puts the stand-in nvidia-smi on PATH. Called with a count or a list of GPUs, it returns their UUIDs."""
+    folder = tmp_path / "bin"
+    folder.mkdir()
+    (folder / "nvidia-smi").write_text(f'#!/bin/sh\nexec "{sys.executable}" -S "{TESTS}/standins/nvidia-smi" "$@"\n')
+    (folder / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+    monkeypatch.setenv("FAKE_GPUS", str(tmp_path / "gpus.json"))
+
+    def configure(gpus=2, **more):
+        gpus = [{}] * gpus if isinstance(gpus, int) else gpus
+        gpus = [{"uuid": f"GPU-{index:08x}-aaaa-bbbb-cccc-dddddddddddd", **gpu} for index, gpu in enumerate(gpus)]
+        (tmp_path / "gpus.json").write_text(json.dumps({"gpus": gpus, **more}))
+        return [gpu["uuid"] for gpu in gpus]
+
+    return configure
+
+
+@pytest.fixture
+def options(tmp_path):
+    """A host with no engine."""
+    return {
+        "state_dir": str(tmp_path / "state"),
+        "lease_dir": str(tmp_path / "leases"),
+        "docker_host": f"unix://{tmp_path}/engine.sock",
+    }
+
+
+@pytest.fixture
+def node(options):
+    return open_node(options)
+
+
+@pytest.fixture
+def spawn():
+    """Starts Python processes that can import the node code, and ends them after the test."""
+    started = []
+
+    def start(*arguments):
+        environment = {**os.environ, "PYTHONPATH": str(TESTS)}
+        started.append(subprocess.Popen([sys.executable, *arguments], env=environment, stdout=subprocess.PIPE, text=True))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
