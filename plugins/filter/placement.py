@@ -9,7 +9,7 @@ short_description: Decide the next step of a provisioning run
 description:
   - The decisions of the role C(gpufleet.core.provision). Its values are the role's own, and not a public interface.
 author:
-  - The gpufleet.core contributors
+  - The gpufleet.core contributors (!UNKNOWN)
 version_added: 0.1.0
 positional: event, results
 options:

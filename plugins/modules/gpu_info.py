@@ -11,7 +11,7 @@ description:
   - Reads the C(nvidia-smi) on C(PATH). A value that the driver does not give is V(null), never 0.
   - A host without C(nvidia-smi) has no GPUs. If it is there and fails or hangs, the task fails.
 author:
-  - The gpufleet.core contributors
+  - The gpufleet.core contributors (!UNKNOWN)
 version_added: 0.1.0
 extends_documentation_fragment:
   - gpufleet.core.node.info

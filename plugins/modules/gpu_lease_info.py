@@ -11,7 +11,7 @@ description:
   - Reads the lease store, checks each holder, and compares the leases with what the GPUs are doing.
   - It works without an engine or C(nvidia-smi). An unreadable store fails the task.
 author:
-  - The gpufleet.core contributors
+  - The gpufleet.core contributors (!UNKNOWN)
 version_added: 0.1.0
 extends_documentation_fragment:
   - gpufleet.core.node.info

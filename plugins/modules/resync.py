@@ -17,7 +17,7 @@ description:
   - If the engine does not answer, nothing changes and the task fails. If one removal fails, the rest go on, its record
     stays for the next run, and the task fails at the end.
 author:
-  - The gpufleet.core contributors
+  - The gpufleet.core contributors (!UNKNOWN)
 version_added: 0.1.0
 extends_documentation_fragment:
   - gpufleet.core.node

@@ -16,7 +16,7 @@ description:
   - The whole batch is checked before anything changes. After that, one container's failure does not stop the others.
   - The work goes on if the controller dies, and the same task run again attaches to it.
 author:
-  - The gpufleet.core contributors
+  - The gpufleet.core contributors (!UNKNOWN)
 version_added: 0.1.0
 extends_documentation_fragment:
   - gpufleet.core.node

@@ -12,7 +12,7 @@ description:
   - It fails only if it cannot tell whether the workload is there. A host that merely cannot take it says why.
   - Each spec is judged by itself. For one with a name and no image, the fit is not judged.
 author:
-  - The gpufleet.core contributors
+  - The gpufleet.core contributors (!UNKNOWN)
 version_added: 0.1.0
 extends_documentation_fragment:
   - gpufleet.core.node.info

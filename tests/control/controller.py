@@ -26,7 +26,12 @@ class Run:
             "ANSIBLE_FORCE_COLOR": "0",
             "OUTCOME_FILE": str(self.folder / "outcome.json"),
         }
-        command = [os.environ.get("ANSIBLE_PLAYBOOK", "ansible-playbook"), *arguments, "-e", f"@{self.folder}/vars.json"]
+        command = [
+            os.environ.get("ANSIBLE_PLAYBOOK", "ansible-playbook"),
+            *arguments,
+            "-e",
+            f"@{self.folder}/vars.json",
+        ]
         with (self.folder / "output").open("w") as output:
             self.process = subprocess.Popen(
                 command, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True

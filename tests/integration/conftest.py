@@ -1,6 +1,7 @@
 import os
 
 import pytest
+
 from control import REPOSITORY, Controller, Witness
 from lab import Lab
 

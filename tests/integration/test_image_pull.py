@@ -1,4 +1,5 @@
 import pytest
+
 from lab import AUTH_PORT, MIRROR_PORT, REGISTRY_PASSWORD, REGISTRY_USER
 from waiting import until
 
@@ -44,7 +45,9 @@ def test_a_pull_that_moves_too_slowly_times_out(ansible, lab, image, one):
 def test_one_line_and_then_silence(ansible, image, one):
     line = {"status": "Downloading", "id": "0123456789ab", "progressDetail": {"current": 1, "total": 9}}
     engine = one.spoil_engine({"match": "images/create", "status": 200, "lines": [line], "hold": True})
-    result = ansible.module(one.node, "image_pull", images=[image.ref], pull_stall_timeout=1, attempts=1, docker_host=engine)
+    result = ansible.module(
+        one.node, "image_pull", images=[image.ref], pull_stall_timeout=1, attempts=1, docker_host=engine
+    )
     assert result["reason"] == "stalled"
     assert "on layer 0123456789ab" in result["msg"]
     until(one.engine_saw_hangup)
@@ -52,14 +55,18 @@ def test_one_line_and_then_silence(ansible, image, one):
 
 def test_an_engine_that_withholds_its_headers(ansible, image, one):
     engine = one.spoil_engine({"match": "images/create", "hang": True})
-    result = ansible.module(one.node, "image_pull", images=[image.ref], pull_stall_timeout=1, attempts=2, docker_host=engine)
+    result = ansible.module(
+        one.node, "image_pull", images=[image.ref], pull_stall_timeout=1, attempts=2, docker_host=engine
+    )
     assert (result["reason"], result["attempts"]) == ("stalled", 2)
     until(one.engine_saw_hangup)
 
 
 def test_no_space_left_inside_a_200_creates_nothing(ansible, web, one):
     error = {"errorDetail": {"message": "write /var/lib/docker/tmp/x: no space left on device"}}
-    engine = one.spoil_engine({"match": "images/create", "status": 200, "lines": [{"status": "Pulling from web"}, error]})
+    engine = one.spoil_engine(
+        {"match": "images/create", "status": 200, "lines": [{"status": "Pulling from web"}, error]}
+    )
     result = ansible.module(one.node, "tracked_container", containers=[web], docker_host=engine)
     assert (result["reason"], result["blame"], one.is_clean()) == ("disk", "host", True)
 
@@ -124,9 +131,10 @@ def test_credentials(ansible, image, any_engine):
 
 def test_a_stored_login_is_used_and_a_mirror_gets_no_password(ansible, image, one):
     mirrors = [f"registry:{AUTH_PORT}"]
-    assert ansible.module(one.node, "image_pull", images=[image.ref], mirrors=mirrors, auth=LOGIN)["images"][0][
-        "source"
-    ] == image.ref
+    assert (
+        ansible.module(one.node, "image_pull", images=[image.ref], mirrors=mirrors, auth=LOGIN)["images"][0]["source"]
+        == image.ref
+    )
     one.docker(f"login -u {REGISTRY_USER} --password-stdin registry:{AUTH_PORT}", input=REGISTRY_PASSWORD)
     try:
         assert ansible.module(one.node, "image_pull", images=[image.at(AUTH_PORT)])["ok"]

@@ -6,6 +6,7 @@ from contextlib import closing
 from http.client import HTTPConnection
 
 import pytest
+
 from lab import AUTH_PORT, MIRROR_PORT, REGISTRY_PASSWORD, REGISTRY_USER
 from waiting import until
 

@@ -5,7 +5,13 @@ from waiting import until
 
 def test_the_three_modules_share_defaults_through_their_action_group(ansible, one):
     lease = {"gpufleet.core.gpu_lease": {"owner": "alice", "gpus": "all", "ttl": "1h"}}
-    tasks = [{"gpufleet.core.gpu_info": {}}, {**lease, "check_mode": True}, lease, lease, {"gpufleet.core.gpu_lease_info": {}}]
+    tasks = [
+        {"gpufleet.core.gpu_info": {}},
+        {**lease, "check_mode": True},
+        lease,
+        lease,
+        {"gpufleet.core.gpu_lease_info": {}},
+    ]
     defaults = {"group/gpufleet.core.node": {"lease_dir": "/var/lib/gpufleet/elsewhere"}}
     run = ansible.start_tasks(one.node, [{"block": tasks, "module_defaults": defaults}], "--diff").wait()
     info, checked, claimed, again, report = run.outcome["results"]

@@ -73,7 +73,9 @@ def test_images_that_others_rely_on_stay(ansible, lab, either):
     ansible.module(either.node, "image_pull", images=[by_digest.ref, tagged.ref])
     either.docker(f"run -d registry:5000/digest@{by_digest.digest}")
     either.docker(f"tag {tagged.ref} mine:1")
-    first, second = (ansible.module(either.node, "resync", required_images=[required.ref], **THOROUGH) for _ in range(2))
+    first, second = (
+        ansible.module(either.node, "resync", required_images=[required.ref], **THOROUGH) for _ in range(2)
+    )
     assert (first["reaped"], listed(first, "pulled"), second["changed"]) == ([], [("image", required.ref)], False)
     assert {by_digest.ref, tagged.ref, required.ref} <= set(either.images())
 
@@ -114,7 +116,9 @@ def test_an_image_that_a_stranger_pulled_after_our_pull_was_killed_is_not_ours(a
 
 def test_removals_that_hang_or_fail_stop_nothing_else_and_are_retried(ansible, image, one):
     names = ("hangs", "busy", "racing", "stuck", "plain")
-    hangs, busy, racing, stuck, _plain = start(ansible, one, *({"name": x, "image": image.ref, "ttl": 1} for x in names))
+    hangs, busy, racing, stuck, _plain = start(
+        ansible, one, *({"name": x, "image": image.ref, "ttl": 1} for x in names)
+    )
     in_progress = {"status": 409, "body": "removal of container x is already in progress"}
     engine = one.spoil_engine(
         {"match": f"DELETE .*{hangs}", "hang": True},
@@ -170,7 +174,9 @@ def test_a_swapped_engine_forgets_nothing_until_told_to(ansible, web, one):
 
 def test_a_create_that_lands_after_its_creator_gave_up(ansible, web, one):
     engine = one.spoil_engine({"match": "containers/create", "before": "until [ -e /run/go ]; do sleep 0.1; done"})
-    assert not ansible.module(one.node, "tracked_container", containers=[web], docker_host=engine, engine_timeout=2)["ok"]
+    assert not ansible.module(one.node, "tracked_container", containers=[web], docker_host=engine, engine_timeout=2)[
+        "ok"
+    ]
     assert "may still land" in ansible.module(one.node, "resync")["kept"][0]["reason"]
     one.node.run("touch /run/go")
     until(one.containers)

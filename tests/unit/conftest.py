@@ -5,9 +5,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
-
 from gpufleet._cases.node import open_node
+from hypothesis import settings
 
 TESTS = Path(__file__).resolve().parents[1]
 
@@ -56,7 +55,9 @@ def spawn():
 
     def start(*arguments):
         environment = {**os.environ, "PYTHONPATH": str(TESTS)}
-        started.append(subprocess.Popen([sys.executable, *arguments], env=environment, stdout=subprocess.PIPE, text=True))
+        started.append(
+            subprocess.Popen([sys.executable, *arguments], env=environment, stdout=subprocess.PIPE, text=True)
+        )
         return started[-1]
 
     yield start

@@ -1,7 +1,6 @@
 from dataclasses import replace
 
 import pytest
-
 from gpufleet._rules import converge, engine_config
 from gpufleet._rules.containers import Container, Record
 from gpufleet._rules.engine_config import EngineInfo

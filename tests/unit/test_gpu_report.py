@@ -3,13 +3,13 @@ import signal
 from contextlib import suppress
 
 import pytest
-from waiting import until
-
 from gpufleet._cases import lease_requests, reports
 from gpufleet._cases.node import open_node
 from gpufleet._rules import smi
 from gpufleet._rules.errors import Failure
 from gpufleet._world import proc
+
+from waiting import until
 
 
 def gpus(node):
@@ -58,7 +58,8 @@ def test_an_old_driver_that_lacks_some_fields(node, set_gpus):
 
 
 @pytest.mark.parametrize(
-    "cells", [{"gpu_recovery_action": "Reset"}, {"ecc.errors.uncorrected.volatile.total": "2"}, {"compute_mode": "Prohibited"}]
+    "cells",
+    [{"gpu_recovery_action": "Reset"}, {"ecc.errors.uncorrected.volatile.total": "2"}, {"compute_mode": "Prohibited"}],
 )
 def test_sick_gpus(node, set_gpus, cells):
     set_gpus([{"fields": cells}, {}])

@@ -3,16 +3,16 @@ import random
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from waiting import until
-
 from gpufleet._cases import lease_requests
 from gpufleet._rules import claims
 from gpufleet._rules.claims import Claim, Seen
 from gpufleet._rules.errors import Failure
 from gpufleet._rules.gpus import Gpu, GpuRequest, Inventory
 from gpufleet._rules.leases import ALIVE, DEAD, UNKNOWN, Holder, Table, decode, encode
+from hypothesis import given
+from hypothesis import strategies as st
+
+from waiting import until
 
 RACER = str(Path(__file__).with_name("lease_racer.py"))
 

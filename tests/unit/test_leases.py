@@ -6,12 +6,12 @@ import time
 from dataclasses import replace
 
 import pytest
-from waiting import until
-
 from gpufleet._cases import lease_requests, reports
 from gpufleet._rules.errors import Failure
 from gpufleet._rules.leases import Holder, Lease, Table
 from gpufleet._world import proc
+
+from waiting import until
 
 SLEEP = ("-c", "import time; time.sleep(120)")
 WAITER = """
@@ -174,7 +174,9 @@ def test_a_failing_nvidia_smi_grants_nothing_frees_nothing_and_allows_a_release(
 
 def test_gpus_that_are_not_free_without_a_lease(node, set_gpus):
     work = {"processes": [{"pid": os.getpid(), "name": "python", "used_memory": 900}], "memory_used": 920}
-    a, b, _c, d = set_gpus([work, {"memory_used": 900}, {"fields": {"gpu_recovery_action": "Reset"}}, {"memory_used": 4}])
+    a, b, _c, d = set_gpus(
+        [work, {"memory_used": 900}, {"fields": {"gpu_recovery_action": "Reset"}}, {"memory_used": 4}]
+    )
     details = [conflict["detail"] for conflict in refusal(claim, node, "x", gpu_count=2).details["conflicts"]]
     assert details == [
         f"in use without a lease (process {os.getpid()} (python))",

@@ -1,7 +1,6 @@
+from gpufleet._rules.placement import Run, after_step, begin, next_step
 from hypothesis import given
 from hypothesis import strategies as st
-
-from gpufleet._rules.placement import Run, after_step, begin, next_step
 
 DOWN = {"unreachable": True, "msg": "no route"}
 

@@ -4,11 +4,10 @@ import json
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-
 from gpufleet._rules.engine_errors import launch_reason, pull_reason
 from gpufleet._rules.pull_watch import PullWatch
+from hypothesis import given
+from hypothesis import strategies as st
 
 STREAMS = Path(__file__).resolve().parents[1] / "fixtures" / "pull-streams"
 ENGINES = ("classic", "containerd", "containerd28", "podman")
@@ -146,7 +145,9 @@ def test_hearing_it_all_again_is_no_progress(events):
     assert watch.detector.last_progress <= 1
 
 
-@pytest.mark.parametrize("error", json.loads((STREAMS / "errors.json").read_text()), ids=lambda e: e["engine"] + e["case"])
+@pytest.mark.parametrize(
+    "error", json.loads((STREAMS / "errors.json").read_text()), ids=lambda e: e["engine"] + e["case"]
+)
 def test_recorded_errors(error):
     reasons = dict.fromkeys(["unknown repository", "unknown tag", "invalid reference"], "not_found")
     reasons |= dict.fromkeys(["missing credentials", "wrong password"], "denied")

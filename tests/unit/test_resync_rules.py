@@ -1,7 +1,6 @@
 from dataclasses import replace
 
 import pytest
-
 from gpufleet._rules import eviction, reap
 from gpufleet._rules.containers import NONCE_LABEL, Container, Found, Record, settles
 from gpufleet._rules.eviction import Cached, Disk, Policy
@@ -60,7 +59,9 @@ def test_without_a_grace_nothing_exited_goes():
 
 def test_an_intent_settles_only_on_a_never_started_container_of_its_name_and_nonce():
     assert settles(RECORD, container("created"))
-    assert not any(settles(RECORD, x) for x in (container(), container("created", name="x"), container("created", nonce="x")))
+    assert not any(
+        settles(RECORD, x) for x in (container(), container("created", name="x"), container("created", nonce="x"))
+    )
 
 
 def image(name, last_used, held=None, own=10):

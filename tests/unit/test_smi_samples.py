@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 
 import pytest
-
 from gpufleet._rules import smi
 from gpufleet._rules.errors import Failure
 from gpufleet._rules.gpus import activity
@@ -58,10 +57,14 @@ def test_processes_of_an_l40s():
 
 
 def test_eight_titans_with_work_that_no_process_explains():
-    fields = "index uuid name temperature.gpu utilization.gpu memory.used memory.total".split()
+    fields = ["index", "uuid", "name", "temperature.gpu", "utilization.gpu", "memory.used", "memory.total"]
     gpus = smi.inventory(capture("query-gpu-8x-titanx.csv"), fields, {}, "").gpus
     assert [gpu.index for gpu in gpus] == list(range(8))
-    assert (gpus[1].uuid, gpus[1].temperature, gpus[1].utilization) == ("GPU-86fe97db-bf54-a056-4e8d-9b07e1a298e7", 54, 86)
+    assert (gpus[1].uuid, gpus[1].temperature, gpus[1].utilization) == (
+        "GPU-86fe97db-bf54-a056-4e8d-9b07e1a298e7",
+        54,
+        86,
+    )
     assert activity(gpus[1]) == "10032 MiB in use by no visible process"
 
 

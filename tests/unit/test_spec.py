@@ -2,12 +2,11 @@ import json
 import re
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-
 from gpufleet._rules.errors import Failure
 from gpufleet._rules.references import parse_auth, parse_mirrors, parse_reference
 from gpufleet._rules.spec import SPEC_KEYS, parse_spec
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 DIGEST = "sha256:" + "a" * 64
 
@@ -157,7 +156,12 @@ def test_a_spec_overrides_the_tasks_limits():
 
 
 ANYTHING = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text("aZ é\0\n'\"={},*", max_size=12) | st.text("0129:-/.gs@", max_size=9),
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats()
+    | st.text("aZ é\0\n'\"={},*", max_size=12)
+    | st.text("0129:-/.gs@", max_size=9),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["port", "path", "A"]), inner),
     max_leaves=4,
 )

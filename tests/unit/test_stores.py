@@ -8,7 +8,6 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-
 from gpufleet._cases import lease_requests
 from gpufleet._cases.node import open_node
 from gpufleet._rules import converge
@@ -120,13 +119,23 @@ def test_ailments_are_remembered_for_a_day(node):
 def test_name_locks_exclude_by_name(node):
     node.ledger.prepare()
     with node.locks.hold("a", 0) as first, node.locks.hold("a", 0) as second, node.locks.hold("b", 0) as other:
-        assert (first, second, other, node.locks.is_held("a"), node.locks.is_held("c")) == (True, False, True, True, False)
+        assert (first, second, other, node.locks.is_held("a"), node.locks.is_held("c")) == (
+            True,
+            False,
+            True,
+            True,
+            False,
+        )
     assert not node.locks.is_held("a")
 
 
 @pytest.mark.parametrize(
     ("setting", "words"),
-    [({"lease_dir": "leases"}, "absolute"), ({"tenant": "../x"}, "not a name"), ({"docker_host": "ssh://a"}, "own engine")],
+    [
+        ({"lease_dir": "leases"}, "absolute"),
+        ({"tenant": "../x"}, "not a name"),
+        ({"docker_host": "ssh://a"}, "own engine"),
+    ],
 )
 def test_bad_settings(setting, words):
     with pytest.raises(Failure, match=words):

@@ -1,9 +1,8 @@
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-
 from gpufleet._rules import units
 from gpufleet._rules.errors import Failure, scrub
+from hypothesis import given
+from hypothesis import strategies as st
 
 
 @pytest.mark.parametrize(

@@ -59,6 +59,12 @@ argument_specs:
       gpufleet_docker_host:
         description: Each host's engine; by default its E(DOCKER_HOST), or Docker's socket.
         type: str
+      gpufleet_engine_timeout:
+        description: How long one call to the engine may take; by default V(60s).
+        type: raw
+      gpufleet_nvidia_smi_timeout:
+        description: How long one call to C(nvidia-smi) may take; by default V(20s).
+        type: raw
       gpufleet_mirrors:
         description: Registries to try before an image's own.
         type: list

@@ -11,6 +11,8 @@
       lease_dir: "{{ gpufleet_lease_dir | default(omit) }}"
       docker_host: "{{ gpufleet_docker_host | default(omit) }}"
       gpu_attach: "{{ gpufleet_gpu_attach | default(omit) }}"
+      engine_timeout: "{{ gpufleet_engine_timeout | default(omit) }}"
+      nvidia_smi_timeout: "{{ gpufleet_nvidia_smi_timeout | default(omit) }}"
   register: _provision_answer
   timeout: 180
   ignore_unreachable: true

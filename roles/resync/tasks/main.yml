@@ -16,6 +16,7 @@
         state_dir: "{{ gpufleet_state_dir | default(omit) }}"
         lease_dir: "{{ gpufleet_lease_dir | default(omit) }}"
         docker_host: "{{ gpufleet_docker_host | default(omit) }}"
+        engine_timeout: "{{ gpufleet_engine_timeout | default(omit) }}"
       register: gpufleet_resync
 
     - name: Report
