@@ -1,0 +1,60 @@
+# `make run` and `make test` set up all that they need under .venv and .cache.
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+BIN := .venv/bin
+LOCK := $(BIN)/uv pip compile -q --universal --generate-hashes --custom-compile-command "make lock"
+
+.PHONY: run down demo test check lint sanity unit unit-3.9 integration molecule lab-tools lock
+
+run: .venv/run.ok
+	@$(BIN)/python examples/hello/run.py present
+
+down: .venv/run.ok
+	@$(BIN)/python examples/hello/run.py absent
+
+demo: .venv/dev.ok lab-tools
+	@PYTHONPATH=tests $(BIN)/python -m demo
+
+test: check sanity unit-3.9 molecule integration
+
+# The quick part, for use between commits.
+check: lint unit
+
+lint: .venv/dev.ok
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	PYTHONPATH=collections $(BIN)/lint-imports
+	ANSIBLE_COLLECTIONS_PATH=collections $(BIN)/ansible-lint --offline
+
+unit: .venv/dev.ok
+	$(BIN)/pytest -q -n 2 tests/unit
+
+unit-3.9: .cache/py39/ok
+	.cache/py39/bin/python -m pytest -q tests/unit
+
+sanity: .venv/dev.ok
+	scripts/sanity
+
+molecule: .venv/dev.ok lab-tools
+	$(BIN)/molecule test
+
+integration: .venv/dev.ok lab-tools
+	$(BIN)/pytest -q -n 2 tests/integration
+
+lab-tools:
+	@scripts/lab-tools
+
+lock: .venv/dev.ok
+	$(LOCK) --python-version 3.11 requirements/dev.in -o requirements/dev.txt
+	$(LOCK) --python-version 3.11 requirements/run.in -c requirements/dev.txt -o requirements/run.txt
+	$(LOCK) --python-version 3.9 requirements/py39.in -o requirements/py39.txt
+
+.venv/%.ok: requirements/%.txt
+	@test -x $(BIN)/pip || scripts/new-venv controller .venv
+	$(BIN)/pip install --quiet --require-hashes -r $<
+	@touch $@
+
+.cache/py39/ok: requirements/py39.txt | .venv/dev.ok
+	@test -x .cache/py39/bin/pip || scripts/new-venv 3.9 .cache/py39
+	.cache/py39/bin/pip install --quiet --require-hashes -r $<
+	@touch $@

@@ -1,0 +1,7 @@
+---
+ancestor: null
+releases:
+  0.1.0:
+    release_date: "2026-12-25"
+    changes:
+      release_summary: Provisioning with failover, GPU leases, stall-watched pulls, tracked containers and resync.
