@@ -73,7 +73,8 @@ def main(state: str) -> int:
     code = subprocess.run(command, cwd=CHECKOUT, env={**os.environ, **quiet}, check=False).returncode
     if code == 0 and state == "present":
         container = engine.containers.get(NAME)
-        print(f"{NAME} is at http://127.0.0.1:{container.ports['8080/tcp'][0]['HostPort']}")
+        for binding in container.ports["8080/tcp"] or ():
+            print(f"{NAME} is at http://{binding['HostIp']}:{binding['HostPort']}")
         if gpus := container.labels["gpufleet.gpus"]:
             print(f"It has leased {gpus}.")
         print(*notes, "Take it down with: make down", sep="\n")

@@ -26,13 +26,15 @@ def test_a_throttled_pull_that_lasts_five_stall_limits_succeeds(ansible, lab, an
     assert result["seconds"] >= 15
 
 
-def test_a_layer_that_is_cut_and_resumed_is_no_stall(ansible, lab, any_engine):
-    # What is left after the cut takes longer than the limit, so the resume itself has to count as progress.
+def test_a_layer_that_is_cut_and_resumed_is_no_stall(ansible, lab, image, any_engine):
+    any_engine.docker(f"pull {image.ref}")  # the shared layer, so that only two layers and the resume are requested
+    lab.proxy.clear()
+    # The countdown and the rest of the layer take longer than the limit, so the resume has to count as progress.
     cut = lab.push("cut:1", pad=[24 * MB])
     lab.proxy.throttle(any_engine.node, 2 * MB)
     lab.proxy.cut(any_engine.node, after_bytes=14 * MB, times=1)
     result = ansible.module(any_engine.node, "image_pull", images=[cut.ref], pull_stall_timeout=8, attempts=1)
-    assert (result["ok"], lab.proxy.blob_requests(any_engine.node)) == (True, 4)
+    assert (result["ok"], lab.proxy.blob_requests(any_engine.node)) == (True, 3)
 
 
 def test_a_pull_that_moves_too_slowly_times_out(ansible, lab, image, one):

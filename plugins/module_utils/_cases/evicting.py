@@ -8,7 +8,7 @@ from dataclasses import replace
 from .._rules import eviction
 from .._rules.containers import IN_FLIGHT
 from .._rules.errors import Failure
-from .._rules.eviction import Cached, Disk, Policy, Verdict
+from .._rules.eviction import Cached, Disk, Layer, Policy, Verdict
 from .._rules.references import parse_reference
 from .._world import files
 from .._world.engine import EngineError, Image, in_parallel
@@ -95,18 +95,21 @@ class Evictor:
 
         return [Cached(r.id, r.names[0], last_used(r), held(r), {}) for r in records.values() if r.id in images]
 
+    def _sizes(self, image: Image) -> dict[Layer, int]:
+        try:
+            return eviction.layer_sizes(image.layers, self.node.engine.history(image.id))
+        except Failure:  # Podman fails on a history without dates. The whole size errs toward evicting less.
+            return {**dict.fromkeys(eviction.chains(image.layers), 0), image.layers: image.size}
+
     def _plan(self, cached: list[Cached], images: Mapping[str, Image]) -> list[Verdict]:
         engine, disk = self.node.engine, self._disk()
         verdicts = eviction.plan(cached, (), self.policy, disk, self.sweep.now)
         if not any(verdict.evict for verdict in verdicts):
             return verdicts
         # Only now is it worth asking about every image, to learn which layers would really go.
-        layers = {image.id: image.layers for image in in_parallel(engine.image, images) if image}
-        sized = [
-            x if x.held else replace(x, layers=eviction.layer_sizes(layers.get(x.id, ()), engine.history(x.id)))
-            for x in cached
-        ]
-        everything = [layer for diff_ids in layers.values() for layer in eviction.chains(diff_ids)]
+        full = {image.id: image for image in in_parallel(engine.image, images) if image}
+        sized = [x if x.held or x.id not in full else replace(x, layers=self._sizes(full[x.id])) for x in cached]
+        everything = [layer for image in full.values() for layer in eviction.chains(image.layers)]
         return eviction.plan(sized, everything, self.policy, disk, self.sweep.now)
 
     def _evict(self, record: ImageRecord) -> bool:
