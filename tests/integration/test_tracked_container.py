@@ -161,6 +161,7 @@ def test_a_confirmed_container_cannot_be_withdrawn_nor_a_withdrawn_one_confirmed
 
 def test_podman_runs_containers_and_refuses_a_gpu_request_that_it_would_drop(ansible, lab, web):
     podman = Witness(lab.nodes["node3"])
+    web = {**web, "ports": ["8080"]}  # after a failed start, Podman holds on to the host port for a while
     assert converge(ansible, podman, web, gpu_attach="nvidia")["reason"] == "unsupported"
     assert converge(ansible, podman, web)["reason"] == "gpu"  # it asks for CDI devices, and the lab has none
     assert podman.is_clean()
