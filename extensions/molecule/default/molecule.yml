@@ -3,7 +3,6 @@
 driver:
   name: default
 dependency:
-  name: shell
   enabled: false
 prerun: false
 ansible:

@@ -78,7 +78,8 @@ class Runs:
         body = json.dumps(request, sort_keys=True).encode()
         key, program = hashlib.sha256(body).hexdigest(), self.folder / f"gpufleet-{Path(digest).name[:16]}.pyz"
         with files.explained(self.folder, ADVICE):
-            files.make_dir(self.folder, 0o700)
+            for folder in (self.folder.parent, self.folder):
+                files.make_dir(folder, 0o700)
             with files.folder_lock(self.folder):
                 for run in self._all():
                     if run.read("key") == key and run.is_alive and run.result() is None:
