@@ -12,7 +12,7 @@ down: .venv/run.ok
 	@$(BIN)/python examples/hello/run.py absent
 
 demo: .venv/dev.ok lab-tools
-	@PYTHONPATH=tests $(BIN)/python -m demo
+	@PYTHONPATH="$(CURDIR)/tests" $(BIN)/python -m demo
 
 test: check sanity unit-3.9 molecule integration
 
