@@ -37,8 +37,8 @@ options:
   adopt:
     description:
       - Take over a stranger's container that holds the name, which is otherwise an error.
-      - It is kept if it runs and has all that the spec asks, and else swapped. Its volumes are never removed.
-      - Another tenant's container is never adopted.
+      - It is kept if it runs and has all that the spec asks, and else replaced. Its volumes are never removed.
+      - Another tenant's container is never adopted, and one that was started with C(--rm) is never replaced.
     type: bool
     default: false
   confirm:

@@ -126,8 +126,8 @@ def test_a_rerun_attaches_to_the_pull_of_a_killed_controller(ansible, lab, web, 
 
 def test_absent_ends_a_launch_under_way(ansible, lab, web, two):
     lab.proxy.freeze(two.node, after_bytes=2 * MB)
-    launch = ansible.start_module(two.node, "tracked_container", containers=[web])
+    launch = ansible.start_provision(web, hosts="node2")
     until(lambda: "pulling" in launch.output)
     assert ansible.provision(web, state="absent").rc == 0
-    assert (launch.wait().outcome["results"][0]["reason"], two.is_clean()) == ("withdrawn", True)
+    assert (launch.wait().attempts, two.is_clean()) == ([("node2", "taken_down")], True)
     until(lambda: lab.proxy.open_transfers(two.node) == 0)

@@ -112,7 +112,10 @@ def test_a_mirror_serves_under_the_name_asked_for(ansible, lab, image, web, eith
     name, mirrors = image.ref if by == "tag" else f"registry:5000/web@{image.digest}", [f"registry:{MIRROR_PORT}"]
     (pulled,) = ansible.module(either.node, "image_pull", images=[name], mirrors=mirrors)["images"]
     assert (pulled["source"].startswith(mirrors[0]), pulled["digest"]) == (True, image.digest)
-    assert by == "digest" or either.images() == [image.ref]
+    assert by == "digest" or image.ref in either.images()
+    assert not ansible.module(either.node, "image_pull", "--check", images=[name], mirrors=mirrors, pull="always")[
+        "changed"
+    ]
     spec = {**web, "image": name, "pull": "never"}
     assert ansible.module(either.node, "tracked_container", containers=[spec], mirrors=mirrors)["ok"]
     either.docker("rm -f web")

@@ -106,7 +106,7 @@ def test_it_refuses_a_second_copy_while_a_host_is_silent_unless_told_to(ansible,
 def test_a_silent_engine_hides_nothing(ansible, web, one, two):
     ansible.provision(web)
     one.node.stop_engine()
-    assert (ansible.provision(web).result["reason"], two.containers()) == ("unreachable", {})
+    assert (ansible.provision(web).result["reason"], two.containers()) == ("engine", {})
     assert ansible.provision({**web, "name": "other"}).attempts == [("node2", None)]
 
 

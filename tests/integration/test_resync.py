@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from waiting import until
 
 MB = 1_000_000
@@ -69,10 +71,11 @@ def test_it_removes_all_of_ours_and_nothing_else(ansible, lab, image, either):
 
 
 def test_images_that_others_rely_on_stay(ansible, lab, either):
-    by_digest, tagged, required = (lab.push(f"{name}:1") for name in ("digest", "tagged", "required"))
-    ansible.module(either.node, "image_pull", images=[by_digest.ref, tagged.ref])
+    by_digest, tagged, elsewhere, required = map(lab.push, ("digest:1", "tagged:1", "elsewhere:1", "required:1"))
+    ansible.module(either.node, "image_pull", images=[by_digest.ref, tagged.ref, elsewhere.ref])
     either.docker(f"run -d registry:5000/digest@{by_digest.digest}")
     either.docker(f"tag {tagged.ref} mine:1")
+    either.docker(f"pull registry:5001/elsewhere@{elsewhere.digest}")
     first, second = (
         ansible.module(either.node, "resync", required_images=[required.ref], **THOROUGH) for _ in range(2)
     )
@@ -80,14 +83,20 @@ def test_images_that_others_rely_on_stay(ansible, lab, either):
     assert {by_digest.ref, tagged.ref, required.ref} <= set(either.images())
 
 
+def test_an_image_that_we_pulled_under_several_names_at_once_goes_whole(ansible, lab, one):
+    same = {"/www/index.html": "the same"}
+    names = [lab.push(f"alias{n}:{tag}", files=same, env={"N": n}).ref for n in range(6) for tag in ("1", "latest")]
+    assert len({image["id"] for image in ansible.module(one.node, "image_pull", images=names)["images"]}) == 6
+    assert (len(ansible.module(one.node, "resync", **THOROUGH)["reaped"]), one.images()) == (6, [])
+
+
 def test_a_full_disk_evicts_recent_images_even_if_the_ledger_cannot_be_written(ansible, web, one):
     one.node.run("mkdir -p /var/lib/gpufleet; mount -t tmpfs -o size=2m none /var/lib/gpufleet")
-    start(ansible, one, {**web, "gpu_count": 0})
+    start(ansible, one, web)
     one.docker("stop web")
-    assert not ansible.module(one.node, "resync", disk_high="100%")["changed"]
     one.node.run("cat /dev/zero >/var/lib/gpufleet/filler", check=False)
-    ansible.module(one.node, "resync", grace=0, disk_high="0.01%", disk_low=0)
-    assert (one.containers(), one.images()) == ({}, [])
+    result = ansible.module(one.node, "resync", grace=0, disk_high="0.01%", disk_low=0)
+    assert (one.containers(), one.images(), listed(result, "failures")) == ({}, [], [("lease", one.node.gpus[0])])
     one.node.run("rm /var/lib/gpufleet/filler")
     assert (ansible.module(one.node, "resync")["ok"], one.is_clean(), one.records("images")) == (True, True, 0)
 
@@ -102,9 +111,10 @@ def test_it_leaves_a_launch_under_way_alone(ansible, lab, web, one):
     assert (launch.wait().rc, one.records("images")) == (0, 1)
 
 
-def test_an_image_that_a_stranger_pulled_after_our_pull_was_killed_is_not_ours(ansible, lab, image, one):
+@pytest.mark.parametrize("faults", [[], [{"match": "images/create", "hang": True}]], ids=["midway", "before-any-layer"])
+def test_an_image_that_a_stranger_pulled_after_our_pull_was_killed_is_not_ours(ansible, lab, image, one, faults):
     lab.proxy.freeze(one.node, after_bytes=2 * MB)
-    pull = ansible.start_module(one.node, "image_pull", images=[image.ref])
+    pull = ansible.start_module(one.node, "image_pull", images=[image.ref], docker_host=one.spoil_engine(*faults))
     until(lambda: "pulling" in pull.output)
     one.node.run(f"kill -KILL {one.supervisors()[0]}")
     assert pull.wait().outcome["results"][0]["reason"] == "supervisor"

@@ -8,6 +8,7 @@ from urllib.request import ProxyHandler, build_opener
 
 import docker
 import pytest
+
 from control import REPOSITORY
 
 UUID = "GPU-00000001-aaaa-bbbb-cccc-dddddddddddd"

@@ -87,6 +87,11 @@ def test_never_healthy_is_the_workloads_failure(ansible, web, one):
     assert one.is_clean()
 
 
+def test_a_log_that_shows_lost_gpu_access_names_the_systemd_reload(ansible, web, one):
+    command = ["sh", "-c", "echo 'Failed to initialize NVML: Unknown Error'; exit 1"]
+    assert "A likely cause is a systemd reload" in converge(ansible, one, {**web, "command": command})["msg"]
+
+
 def test_lease_and_container_keep_their_uuid_when_indexes_swap(ansible, web, one):
     a, b = one.node.gpus
     spec = {**web, "gpu_count": None, "gpus": [0]}
@@ -147,6 +152,44 @@ def test_adopting_what_differs_swaps_it_and_spares_its_volumes(ansible, web, one
     assert actions(converge(ansible, one, web, adopt=True)) == ["swapped"]
     assert (one.containers(), len(one.volumes())) == ({"web": "running"}, 1)
     assert "another tenant" in converge(ansible, one, web, adopt=True, tenant="other")["msg"]
+
+
+def test_adoption_never_costs_a_stranger_its_container(ansible, web, one):
+    fleeting = one.docker(f"run -d --rm --name fleeting {web['image']}")
+    stopped = one.docker(f"run -d --name stopped {web['image']} true")
+    one.docker(f"run -d --name greedy --gpus all {web['image']}")
+    specs = [{"name": name, "image": web["image"], "command": "false"} for name in ("fleeting", "stopped")]
+    results = converge(ansible, one, *specs, {"name": "greedy", "image": web["image"]}, adopt=True)["containers"]
+    assert [(x.get("reason"), x["changed"]) for x in results] == [
+        ("name_taken", False),
+        ("crashed", True),
+        (None, True),
+    ]
+    assert [one.inspect(name)["Id"] for name in ("fleeting", "stopped")] == [fleeting, stopped]
+    assert one.containers() == {"fleeting": "running", "stopped": "exited", "greedy": "running"}
+    assert not one.inspect("greedy")["HostConfig"]["DeviceRequests"]
+
+
+def test_a_swap_that_fills_the_disk_is_rolled_back(ansible, web, one):
+    one.node.run("mkdir -p /var/lib/gpufleet; mount -t tmpfs -o size=2m none /var/lib/gpufleet")
+    first = converge(ansible, one, web)["containers"][0]["id"]
+    filler = {"volumes": ["/var/lib/gpufleet:/disk"], "command": "sh -c 'sleep 1; cat /dev/zero >/disk/filler'"}
+    result = converge(ansible, one, {**web, **filler})
+    assert (result["reason"], result["rolled_back"], result["changed"]) == ("crashed", True, True)
+    one.node.run("rm /var/lib/gpufleet/filler")
+    assert (one.containers(), one.inspect("web")["Id"]) == ({"web": "running"}, first)
+    assert ansible.module(one.node, "resync")["ok"]
+    assert (one.containers(), one.leases(), one.records()) == ({"web": "running"}, {one.node.gpus[0]: "web"}, 1)
+
+
+def test_a_user_without_rights_is_told_to_use_become(ansible, web, one):
+    converge(ansible, one, {"name": "web", "image": web["image"], **EXITS})
+    as_nobody = '#!/bin/sh\nexec setpriv --reuid 65534 python3 "$@"\n'
+    one.node.write("/tmp/python", as_nobody, 0o755)
+    flags = ["-e", "ansible_python_interpreter=/tmp/python", "-e", "ansible_remote_tmp=/tmp"]
+    for module in ("tracked_container", "workload_info"):
+        result = ansible.module(one.node, module, *flags, containers=[web])
+        assert (result["reason"], "Use become" in result["msg"]) == ("store", True)
 
 
 def test_a_confirmed_container_cannot_be_withdrawn_nor_a_withdrawn_one_confirmed(ansible, web, one):

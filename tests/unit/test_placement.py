@@ -38,13 +38,22 @@ def test_ranking_puts_the_image_first_and_recent_failures_last():
     assert (run.reason, run.msg.splitlines()[:2]) == ("stalled", ["No host can take web.", "full: 0 free"])
 
 
+def test_an_exited_workload_returns_to_its_volumes_or_says_that_it_moved():
+    surveys = {"a": survey(image_present=True), "b": survey("exited", last_failure={"reason": "network"})}
+    tried, run = hosts_tried(Run("web"), surveys, failed("disk"))
+    assert (tried, run.warnings) == (
+        ["b", "a"],
+        ["web has exited on b, which cannot take it now. Its volumes stay there."],
+    )
+
+
 def test_host_attempts_bounds_host_failures():
     tried, run = hosts_tried(Run("web", host_attempts=2), dict.fromkeys("abc", survey()), failed("disk"))
     assert (tried, run.reason) == (["a", "b"], "disk")
 
 
 def test_the_requests_and_the_workloads_failures_stop_at_once():
-    for reason in ("not_found", "denied", "crashed", "unhealthy"):
+    for reason in ("not_found", "denied", "taken_down", "crashed", "unhealthy"):
         tried, run = hosts_tried(Run("web"), dict.fromkeys("ab", survey()), failed(reason))
         assert (tried, run.reason) == (["a"], reason)
 
@@ -62,7 +71,8 @@ def test_a_failed_swap_does_not_move_the_workload():
 
 def test_silent_hosts_block_a_new_copy_unless_allowed_or_it_is_found():
     assert next_step(Run("web"), {"a": DOWN, "b": survey()}).reason == "unreachable"
-    assert next_step(Run("web"), {"a": {"failed": True, "msg": "corrupt"}, "b": survey()}).reason == "unreachable"
+    assert next_step(Run("web"), {"a": failed("store"), "b": survey()}).reason == "store"
+    assert next_step(Run("web"), {"a": {**failed("invalid"), "blame": "request"}}).msg == "a: it was invalid"
     assert next_step(Run("web", allow_unreachable=True), {"a": DOWN, "b": survey()}).hosts == ["b"]
     assert next_step(Run("web"), {"a": DOWN, "b": survey("confirmed")}).hosts == ["b"]
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from .._rules.claims import Seen
 from .._rules.containers import PROVISIONAL, REPLACED, WANTED, Container, Found, Record
@@ -19,6 +20,7 @@ from .planning import Plan
 from .pulling import Order
 
 UPDATE = "updated"  # the record or the leases changed, and the container did not
+SUPERSEDED = "it was replaced"
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Converger:
     confirm_timeout: float | None  # None confirms at once
     prefer: Sequence[str] = ()
     seen: Seen | None = None
+    touched: bool = False  # whether a failure would leave the host other than it was
 
     def run(self) -> Outcome:
         try:
@@ -46,7 +49,7 @@ class Converger:
             if failure.reason in AILMENTS:
                 with suppress(Failure):
                     self.node.ledger.note_ailment(self.spec.name, failure.reason, time.time())
-            raise
+            raise Failure(failure.reason, failure.message, **failure.details, changed=self.touched) from failure
 
     def _plan(self) -> Plan:
         return replace(planning.make_plan(self.node, self.spec, self.order, self.adopt), gpus=self.prefer)
@@ -69,6 +72,7 @@ class Converger:
 
     def _tidy(self, plan: Plan) -> None:
         """Undo what a launch that died has left."""
+        self.touched = True
         for found in filter(tracking.is_removable, plan.situation.leftovers):
             try:
                 tracking.remove(self.node, found, "a later launch found it left over")
@@ -90,76 +94,79 @@ class Converger:
             leasing.claim_now(self.node, leasing.container_claim(self.node, record.name, stranger, uuids))
         unknown = {"image": stranger.section("Config").get("Image"), "adopted": stranger.id[:12]}
         self.node.ledger.add(record if stays else replace(record, shape=unknown, track=False, ttl=None))
+        self.touched = True
         self.node.say(f"{record.name}: adopted {stranger.id[:12]}")
 
     def _keep(self, plan: Plan, found: Found, container: Container, action: str) -> Outcome:
         node, spec, record = self.node, self.spec, found.record
-        mended = planning.lacks_leases(node, found)
+        mended = not leasing.holds(node, record.id, record.gpus)
         if mended:
             leasing.claim_now(node, leasing.container_claim(node, spec.name, container, list(record.gpus)))
+        still_wanted = partial(tracking.require_wanted, node, record)
         if health.problem(spec, container):
-            container = health.await_health(node, spec, record, lambda: self._still_wanted(record), container.restarts)
+            container = health.await_health(node, spec, record, still_wanted, container.restarts)
         phase = WANTED if self.confirm_timeout is None else record.phase
         after = replace(record, phase=phase, ttl=spec.ttl, track=spec.track)
         if after != record:
             node.ledger.update_if(record, [record.phase], phase=phase, ttl=spec.ttl, track=spec.track)
-            self._still_wanted(record)
+            still_wanted()
         changed = action == KEEP and (mended or after != record)
         return Outcome(UPDATE if changed else action, None if action == ADOPT else record, after, container)
 
-    def _still_wanted(self, record: Record) -> None:
-        fresh = self.node.ledger.reread(record)
-        if fresh is None or fresh.doomed:
-            raise Failure("withdrawn", f"{record.name} was taken down by another run.")
-
     def _launch(self, plan: Plan) -> Outcome:
         node, old = self.node, plan.current
-        launch = Launch(node, self.spec, self.order)
+        launch, aside = Launch(node, self.spec, self.order), None
         try:
             if plan.request:
                 launch.reserve(plan.request, plan.beside, plan.prefer, self.seen)
             image = launch.pull()
-            if old and old.container and plan.action == SWAP:
-                if old.record.gpus:
+            if old and (old := tracking.find(node, old.record)).container:  # as it is now, after a long pull
+                self.touched = True
+                if old.record.phase == PROVISIONAL or old.container.status == "dead":
+                    self._retire(old)
+                else:
+                    aside = old.record
                     launch.cover(old.container)
-                swap.set_aside(node, old.record, old.container)
-            elif old and old.container:
-                if not old.is_up:
-                    tracking.save_exit(node, old.record, old.container)
-                tracking.remove(node, old, "it is being recreated")
+                    swap.set_aside(node, old.record, old.container)
             launch.start(image)
             container = health.await_health(node, self.spec, launch.record, launch.interrupt)
-            self._commit(launch, old.record if old and plan.action == SWAP else None)
+            self._commit(launch, aside, plan.action)
         except Failure as failure:
-            raise self._undo(launch, old.record if old and plan.action == SWAP else None, failure) from failure
+            raise self._undo(launch, aside, failure) from failure
         finally:
             launch.close()
         node.say(f"{self.spec.name}: {'healthy' if self.spec.health else container.status}")
-        if old and plan.action == SWAP:
+        if aside:
             try:
-                tracking.remove(node, tracking.find(node, old.record), "it was replaced")
+                self._retire(tracking.find(node, aside))
             except Failure as failure:
                 node.warn(f"{failure.message} Resync will try again.")
         return Outcome(plan.action, old.record if old else None, launch.record, container)
 
-    def _commit(self, launch: Launch, replaced: Record | None) -> None:
+    def _retire(self, old: Found) -> None:
+        if old.container and not old.is_up:
+            tracking.save_exit(self.node, old.record, old.container)
+        tracking.remove(self.node, old, SUPERSEDED)
+
+    def _commit(self, launch: Launch, aside: Record | None, action: str) -> None:
         """A swap needs no confirmation: the workload's place was settled before."""
         with self.node.ledger.transaction():
-            if replaced or self.confirm_timeout is None:
+            if action == SWAP or self.confirm_timeout is None:
                 launch.advance(phase=WANTED)
             else:
                 launch.advance(phase=PROVISIONAL, deadline=time.time() + self.confirm_timeout)
-            if replaced:
-                self.node.ledger.update(replaced, doomed="it was replaced")
+            if aside:
+                self.node.ledger.update(aside, doomed=SUPERSEDED)
 
-    def _undo(self, launch: Launch, replaced: Record | None, failure: Failure) -> Failure:
+    def _undo(self, launch: Launch, aside: Record | None, failure: Failure) -> Failure:
         notes, rolled_back = [failure.message], False
         try:
             launch.abandon(f"its launch failed: {failure.reason}")
-            rolled_back = replaced is not None and swap.restore(self.node, replaced, launch.record.nonce)
+            rolled_back = aside is not None and swap.restore(self.node, aside, launch.record.nonce)
         except Failure as second:
-            notes.append(f"Cleaning up failed too, and resync will finish it: {second.message}")
-        else:
-            if replaced and failure.reason != "withdrawn":
-                notes.append(f"The previous container {'was started again' if rolled_back else 'was left as it is'}.")
+            self.touched = True
+            down = f", so the previous {self.spec.name} is not running" if aside else ""
+            notes.append(f"Cleaning up failed too{down}. Resync will finish it. {second.message}")
+        if rolled_back:
+            notes.append("The previous container was started again.")
         return Failure(failure.reason, "\n".join(notes), **failure.details, rolled_back=rolled_back)

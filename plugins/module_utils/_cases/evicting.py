@@ -17,15 +17,18 @@ from . import pulling, tracking
 from .sweep import Sweep
 
 
-def _full_name(tag: str) -> str:
-    try:
-        return str(parse_reference(tag))
-    except Failure:
-        return tag
+def _foreign_names(record: ImageRecord, image: Image) -> list[str]:
+    """Tags that are not ours, and digests in repositories that we did not pull from."""
+    repositories = {parse_reference(name).repository for name in record.names}
 
+    def is_ours(name: str) -> bool:
+        try:
+            reference = parse_reference(name)
+        except Failure:
+            return False
+        return reference.repository in repositories if reference.digest else str(reference) in record.names
 
-def _foreign_tags(record: ImageRecord, image: Image) -> list[str]:
-    return [tag for tag in image.tags if _full_name(tag) not in record.names]
+    return [name for name in (*image.tags, *image.digests) if not is_ours(name)]
 
 
 class Evictor:
@@ -51,8 +54,13 @@ class Evictor:
         records = node.ledger.images()
         for record in records:
             if record.engine == self.lost_engine and not self.sweep.check:
-                node.ledger.forget_image(record)
-        return {record.id: record for record in (*records, *recovered) if record.engine == identity}
+                self._forget(record)
+        records += [pulling.merged(image, records) for image in recovered]
+        return {record.id: record for record in records if record.engine == identity}
+
+    def _forget(self, record: ImageRecord) -> None:
+        with tracking.despite_full_disk():
+            self.node.ledger.forget_image(record)
 
     def _awaited(self) -> set[str]:
         """Names that a pull or a launch under way is about to use."""
@@ -80,20 +88,20 @@ class Evictor:
                 node.ledger.touch_images(list(in_use), sweep.now)
 
         def held(record: ImageRecord) -> str | None:
-            tags = _foreign_tags(record, images[record.id])
+            tags = _foreign_names(record, images[record.id])
             reasons = (
                 (record.id in self.required, "it is required"),
                 (record.id in used, f"container {used.get(record.id, '')[:12]} uses it"),
                 (awaited.intersection(record.names), "a pull or launch under way uses it"),
                 (record.id in parents, "another image was made from it"),
-                (tags, f"someone else tagged it as {', '.join(tags)}"),
+                (tags, f"someone else named it {', '.join(tags)}"),
             )
             return next((reason for applies, reason in reasons if applies), None)
 
         def last_used(record: ImageRecord) -> float:
             return sweep.now if record.id in in_use else min(record.last_used, sweep.now)
 
-        return [Cached(r.id, r.names[0], last_used(r), held(r), {}) for r in records.values() if r.id in images]
+        return [Cached(r.id, r.names[-1], last_used(r), held(r), {}) for r in records.values() if r.id in images]
 
     def _sizes(self, image: Image) -> dict[Layer, int]:
         try:
@@ -118,7 +126,7 @@ class Evictor:
         image = engine.image(record.id)
         if image:
             wanted = record.id in engine.image_users().values() or self._awaited().intersection(record.names)
-            if wanted or _foreign_tags(record, image):
+            if wanted or _foreign_names(record, image):
                 return False
             try:
                 engine.remove_image(record.id)
@@ -127,7 +135,7 @@ class Evictor:
                     raise
                 for name in (*image.tags, *image.digests, record.id):
                     engine.remove_image(name)
-        self.node.ledger.forget_image(record)
+        self._forget(record)
         return True
 
     def run(self) -> None:
@@ -137,7 +145,7 @@ class Evictor:
         images = {image.id: image for image in self.node.engine.images()}
         for record in records.values():
             if record.id not in images and not sweep.check and self.node.engine.image(record.id) is None:
-                self.node.ledger.forget_image(record)
+                self._forget(record)
         for verdict in self._plan(self._cached(records, images), images):
             name, image_id = verdict.image.name, verdict.image.id
             try:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 
 from .._rules.containers import Container, Record
+from .._rules.engine_errors import likely_cause
 from .._rules.errors import Failure
 from .._rules.spec import Spec
 from .._rules.units import show_duration
@@ -33,7 +34,9 @@ def has_completed(container: Container) -> bool:
 def _with_log(node: Node, spec: Spec, record: Record, container: Container, failure: Failure) -> Failure:
     log = tracking.log_tail(node, record, container, spec.secrets)
     tail = f"The end of its log:\n{log.rstrip()}" if log.strip() else "Its log is empty."
-    return Failure(failure.reason, f"{failure.message} {tail}", **failure.details, log=log)
+    return Failure(
+        failure.reason, " ".join(filter(None, (failure.message, likely_cause(log), tail))), **failure.details, log=log
+    )
 
 
 def crash(node: Node, spec: Spec, record: Record, container: Container) -> Failure:

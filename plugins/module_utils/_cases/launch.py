@@ -12,7 +12,7 @@ from typing import Any
 
 from .._rules import engine_config
 from .._rules.claims import Claim, Seen
-from .._rules.containers import CREATING, IN_FLIGHT, PREPARING, STARTING, Container, Record
+from .._rules.containers import CREATING, PREPARING, STARTING, Container, Record
 from .._rules.errors import Failure, scrub
 from .._rules.gpus import GpuRequest
 from .._rules.leases import Holder
@@ -56,9 +56,13 @@ def bind(node: Node, nonce: str, container: Container, uuids: Sequence[str]) -> 
     if not uuids:
         return
     holder = holders.for_container(node, container)
-    node.leases.update(lambda table: table.joined(nonce, holder, uuids))
-    if not {lease.uuid for lease in node.leases.read().held_by(container.id)}.issuperset(uuids):
-        raise Failure("busy", f"The leases of {container.name} vanished during its launch. Run again.")
+    refusal = Failure("busy", f"The leases of {container.name} vanished during its launch. Run again.")
+    try:
+        node.leases.update(lambda table: table.joined(nonce, holder, uuids))
+    except Failure as failure:  # no matter if it holds them already, as in a rollback on a full disk
+        refusal = failure
+    if not leasing.holds(node, container.id, uuids):
+        raise refusal
 
 
 class Launch:
@@ -72,16 +76,12 @@ class Launch:
         node.ledger.add(self.record)
 
     def interrupt(self) -> None:
-        fresh = self.node.ledger.reread(self.record)
-        if fresh is None or fresh.doomed:
-            raise self._withdrawn()
-
-    def _withdrawn(self) -> Failure:
-        return Failure("withdrawn", f"The launch of {self.spec.name} was withdrawn by another run.")
+        tracking.require_wanted(self.node, self.record)
 
     def advance(self, **changes: Any) -> None:
-        if not self.node.ledger.update_if(self.record, IN_FLIGHT, **changes):
-            raise self._withdrawn()
+        with self.node.ledger.transaction():
+            self.interrupt()
+            self.node.ledger.update(self.record, **changes)
         self.record = replace(self.record, **changes)
 
     def reserve(self, request: GpuRequest, beside: Sequence[str], prefer: Sequence[str], seen: Seen | None) -> None:
@@ -93,7 +93,8 @@ class Launch:
     def cover(self, container: Container) -> None:
         """Also hold all of a container's GPUs, so that no waiter takes one while it is stopped."""
         holder = _hold(self.spec.name, self.record.nonce)
-        self.node.leases.update(lambda table: table.joined(container.id, holder, (x.uuid for x in table.leases)))
+        if container.is_up:
+            self.node.leases.update(lambda table: table.joined(container.id, holder, (x.uuid for x in table.leases)))
 
     def pull(self) -> Local:
         left = self.order.timeout and max(self.order.timeout - (time.time() - self.record.created_at), 0.001)
@@ -140,7 +141,8 @@ class Launch:
             found = tracking.find(self.node, replace(record, gpus=()))
             tracking.remove(self.node, found, why, gently=False)
             if found.container and self.record.gpus:
-                leasing.let_go(self.node, found.container.id)
+                with tracking.despite_full_disk():
+                    leasing.let_go(self.node, found.container.id)
 
     def close(self) -> None:
         with suppress(Failure):  # the hold ends with this process anyway

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from .._rules import claims
@@ -125,6 +125,10 @@ def container_claim(node: Node, name: str, container: Container, uuids: list[str
     """For a container that has its GPUs already, and lacks the leases."""
     holder = replace(holders.for_container(node, container), name=name)
     return Claim(name, os.geteuid(), GpuRequest(tuple(uuids)), holder, tenant=node.tenant)
+
+
+def holds(node: Node, container_id: str | None, uuids: Sequence[str]) -> bool:
+    return not uuids or {lease.uuid for lease in node.leases.read().held_by(container_id)}.issuperset(uuids)
 
 
 def let_go(node: Node, *ids: str | None) -> None:

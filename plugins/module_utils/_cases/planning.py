@@ -72,22 +72,20 @@ def make_plan(node: Node, spec: Spec, order: Order, adopt: bool) -> Plan:
     return Plan(spec, situation, action, image)
 
 
-def lacks_leases(node: Node, found: Found) -> bool:
-    if not found.record.gpus:
-        return False
-    return not {lease.uuid for lease in node.leases.read().held_by(found.record.id)}.issuperset(found.record.gpus)
-
-
 def stranger_gpus(node: Node, plan: Plan, stranger: Container) -> tuple[list[str], bool]:
-    """The GPUs that a container to adopt has, and whether it can stay as it is."""
-    spec, uuids, fits = plan.spec, [], not stranger.gpu_selectors
+    """The GPUs to lease to a container that is adopted, and whether it can stay as it is."""
+    spec, uuids, fits = plan.spec, [], not stranger.has_all_gpus
     if spec.gpus or stranger.gpu_selectors:
         inventory = nvidia.read(node.smi_timeout)
-        uuids = leasing.attached_uuids(stranger, inventory)
+        everything = [gpu.uuid for gpu in inventory.gpus if not gpu.parent]
+        uuids = everything if stranger.has_all_gpus else leasing.attached_uuids(stranger, inventory)
         wanted, count = spec.gpus.candidates(inventory) if spec.gpus else ([], 0)
         fits = len(uuids) == count and {gpu.uuid for gpu in wanted}.issuperset(uuids)
     same_image = plan.image is not None and plan.image.image.id == stranger.image_id
-    return uuids, fits and same_image and stranger.is_up and engine_config.already_matches(spec, stranger)
+    stays = fits and same_image and stranger.is_up and engine_config.already_matches(spec, stranger)
+    if not stays:
+        converge.require_stoppable(stranger)
+    return uuids if stays or not stranger.has_all_gpus else [], stays
 
 
 def trial_claim(node: Node, plan: Plan, request: GpuRequest, seen: Seen) -> Claim:

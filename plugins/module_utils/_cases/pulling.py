@@ -76,18 +76,24 @@ def lock_name(intent: PullIntent) -> str:
 def brought(node: Node, intent: PullIntent, now: float) -> list[ImageRecord]:
     """The images under the intent's names that were not here before it, or were ours already."""
     found = [(name, image) for name in intent.names if (image := node.engine.image(name))]
-    ours = {record.id: record.names for record in node.ledger.images() if record.engine == intent.engine}
-    names: dict[str, set[str]] = {}
+    ours = {record.id for record in node.ledger.images() if record.engine == intent.engine}
+    names: dict[str, list[str]] = {}
     for name, image in found:
         if image.id in ours or image.id not in intent.known_ids:
-            names.setdefault(image.id, set(ours.get(image.id, ()))).add(name)
-    return [ImageRecord(intent.engine, image_id, sorted(known), now) for image_id, known in names.items()]
+            names.setdefault(image.id, []).append(name)
+    return [ImageRecord(intent.engine, image_id, known, now) for image_id, known in names.items()]
+
+
+def merged(image: ImageRecord, records: Sequence[ImageRecord]) -> ImageRecord:
+    """With the names that earlier pulls gave it. The last name is the one to show."""
+    earlier = [name for x in records if (x.engine, x.id) == (image.engine, image.id) for name in x.names]
+    return replace(image, names=[*(name for name in earlier if name not in image.names), *image.names])
 
 
 def settle(node: Node, intent: PullIntent, images: Sequence[ImageRecord]) -> None:
     with node.ledger.transaction():
         for image in images:
-            node.ledger.put_image(image)
+            node.ledger.put_image(merged(image, node.ledger.images()))
         node.ledger.forget_pull(intent)
 
 
@@ -99,9 +105,9 @@ class _Pull:
         self.interrupt = interrupt
         self.deadline = None if order.timeout is None else time.monotonic() + order.timeout
 
-    def _note(self, watch: PullWatch) -> None:
-        if self.intent.midway != bool(watch.downloading):
-            self.intent = replace(self.intent, midway=not self.intent.midway)
+    def _note(self, midway: bool) -> None:
+        if self.intent.midway != midway:
+            self.intent = replace(self.intent, midway=midway)
             self.node.ledger.put_pull(self.intent)
 
     def _watch(self, source: Reference) -> None:
@@ -113,11 +119,11 @@ class _Pull:
                 event, now = stream.next(TICK), time.monotonic()
                 if event:
                     watch.feed(event, now)
+                self._note(not (stream.ended or watch.has_every_byte))
                 if now < next_tick or stream.ended:
                     continue
                 next_tick = now + TICK
                 self.interrupt()
-                self._note(watch)
                 if failure := watch.failure(str(source), now):
                     raise failure
                 if now >= next_report:
@@ -128,16 +134,13 @@ class _Pull:
     def _from(self, source: Reference) -> Local:
         engine, wanted = self.node.engine, self.order.image
         borrowed = source != wanted and not source.digest
-        was_here = borrowed and engine.image(str(source)) is not None
         self.node.say(f"pulling {source}")
         self._watch(source)
         image = engine.image(str(source))
         if image is None:
             raise Failure("network", f"The pull of {source} ended without an error, but the image is not there.")
-        if borrowed:
+        if borrowed:  # the mirror's name stays too: the engine keeps the digest under it
             engine.tag(image.id, wanted)
-            if not was_here:
-                engine.remove_image(str(source))
         self.node.say(f"pulled {source} ({show_size(image.size)})")
         return Local(image, str(wanted if borrowed else source), str(source))
 
@@ -175,6 +178,15 @@ class _Pull:
         return Failure(failure.reason, message + advice.get(failure.reason, ""), **failure.details, attempts=attempt)
 
 
+def _ids_of_others(node: Node) -> list[str]:
+    """Images here now, less any that another pull of ours has landed and not yet recorded."""
+    present = {image.id for image in node.engine.images()}
+    for intent in node.ledger.pulls():
+        if node.locks.is_held(lock_name(intent)):
+            present -= {image.id for image in brought(node, intent, 0)}
+    return sorted(present)
+
+
 def _carry_on() -> None:
     """The default for a pull that nobody can withdraw."""
 
@@ -188,7 +200,7 @@ def fetch(node: Node, order: Order, interrupt: Callable[[], None] = _carry_on) -
     # A tag that was here before us stays its owner's, whatever we move it to.
     claimable = local is None or any(record.id == local.image.id for record in node.ledger.images())
     names = [str(source) for source in order.sources] if claimable else []
-    known = [image.id for image in node.engine.images()]
+    known = _ids_of_others(node)
     intent = PullIntent(secrets.token_hex(8), node.engine.info.identity, names, known)
     node.ledger.prepare()
     with node.locks.hold(lock_name(intent), None):

@@ -83,14 +83,19 @@ def reap_leases(sweep: Sweep, table: Table, lost_engine: str | None) -> None:
     ours = Table(tuple(lease for lease in table.leases if _is_ours(lease, node.tenant)))
     lost = {h.id for lease in ours.leases for h in lease.holders if h.id and lost_engine and h.engine == lost_engine}
     restored = [item["id"] for item in sweep.items["restored"]]
-    dead = []
+    dead = {}
     for lease, status in holders.statuses(node, ours, {*sweep.gone, *lost}).items():
         who = f"{lease.owner}'s {lease.holder}"
         if status == DEAD and not lease.is_held_by(restored):
-            dead.append(lease)
-            sweep.note("reaped", "lease", lease.uuid, f"{who} has ended")
+            dead[lease] = f"{who} has ended"
         else:
             state = "is alive" if status in (ALIVE, DEAD) else "could not be checked"
             sweep.note("kept", "lease", lease.uuid, f"{who} {state}")
-    if not sweep.check:
-        node.leases.update(lambda fresh: fresh.without(dead))
+    group = "reaped"
+    try:
+        if not sweep.check:
+            node.leases.update(lambda fresh: fresh.without(dead))
+    except Failure as failure:  # on a full disk, the images that come next are the cure
+        group, dead = "failed", dict.fromkeys(dead, failure.message)
+    for lease, reason in dead.items():
+        sweep.note(group, "lease", lease.uuid, reason)

@@ -1,4 +1,4 @@
-"""Sets a running container aside for its successor, and brings it back.
+"""Sets a container aside for its successor, and brings it back.
 
 It is stopped and renamed, not removed: a rollback then needs no secret from the ledger, and loses no file.
 """
@@ -10,27 +10,36 @@ import secrets
 from .._rules.containers import REPLACED, WANTED, Container, Record
 from .._rules.errors import Failure
 from .._rules.gpus import GpuRequest
-from . import launch, leasing
+from . import launch, leasing, tracking
 from .node import Node
 
 
 def set_aside(node: Node, record: Record, container: Container) -> None:
-    if not node.ledger.update_if(record, [WANTED], phase=REPLACED):
-        raise Failure("withdrawn", f"{record.name} was taken down by another run.")
-    node.say(f"{record.name}: stopping {container.id[:12]}")
-    node.engine.stop(container, record.stop_timeout)
-    node.engine.rename(container, f"{record.name}-replaced-{container.id[:12]}")
+    """One that has ended keeps its phase, so that nothing starts it again."""
+    if container.is_up:
+        with node.ledger.transaction():
+            tracking.require_wanted(node, record)
+            node.ledger.update(record, phase=REPLACED)
+        node.say(f"{record.name}: stopping {container.id[:12]}")
+        node.engine.stop(container, record.stop_timeout)
+    if container.name == record.name:
+        node.engine.rename(container, f"{record.name}-replaced-{container.id[:12]}")
 
 
 def restore(node: Node, record: Record, nonce: str | None = None) -> bool:
-    """Start it again if it is set aside. ``nonce`` names a launch that still holds its GPUs; else they are claimed."""
+    """Undo ``set_aside``, and say whether that started it.
+
+    ``nonce`` names a launch that still holds its GPUs. Without one they are claimed anew.
+    """
     fresh = node.ledger.reread(record)
     container = node.engine.container(str(record.id))
-    if fresh is None or fresh.doomed or fresh.phase != REPLACED or container is None:
+    if fresh is None or fresh.doomed or container is None:
         return False
-    node.engine.stop(container, record.stop_timeout)  # a stop that was under way must not land after the start
     if container.name != record.name:
         node.engine.rename(container, record.name)
+    if fresh.phase != REPLACED:
+        return False
+    node.engine.stop(container, record.stop_timeout)  # a stop that was under way must not land after the start
     hold = nonce or secrets.token_hex(16)
     try:
         if record.gpus and nonce is None:
@@ -38,7 +47,8 @@ def restore(node: Node, record: Record, nonce: str | None = None) -> bool:
         _rebind(node, record, hold)
         node.engine.start(container.id, record.name)
         _rebind(node, record, hold)
-        node.ledger.update_if(record, [REPLACED], phase=WANTED)
+        with tracking.despite_full_disk():
+            node.ledger.update_if(record, [REPLACED], phase=WANTED)
     finally:
         if record.gpus and nonce is None:
             leasing.let_go(node, hold)

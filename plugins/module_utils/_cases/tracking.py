@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from .._rules.containers import CREATING, Container, Found, Record, settles
+from .._rules.containers import CREATING, TAKEN_DOWN, Container, Found, Record, settles
 from .._rules.converge import Situation
 from .._rules.errors import Failure, scrub
 from .._rules.reap import may_still_appear
@@ -46,7 +46,7 @@ def log_tail(node: Node, record: Record, container: Container, secrets: list[str
 
 @contextmanager
 def despite_full_disk() -> Iterator[None]:
-    """For bookkeeping beside a removal, which must go on: it is what frees the disk."""
+    """For bookkeeping beside a removal or a rollback, which must go on. The next resync catches up."""
     try:
         yield
     except Failure as failure:
@@ -88,9 +88,20 @@ def remove(node: Node, found: Found, why: str, gently: bool = True) -> None:
                     node.engine.stop(container, record.stop_timeout)
             node.engine.remove(container, volumes=not record.adopted)
         except Failure as failure:
-            node.ledger.update(record, failure=failure.message)
+            with despite_full_disk():
+                node.ledger.update(record, failure=failure.message)
             raise
-    if record.gpus:
-        leasing.let_go(node, record.nonce, container.id if container else record.id)
-    if is_removable(found):
-        node.ledger.forget(record)
+    with despite_full_disk():
+        if record.gpus:
+            leasing.let_go(node, record.nonce, container.id if container else record.id)
+        if is_removable(found):
+            node.ledger.forget(record)
+
+
+def require_wanted(node: Node, record: Record) -> None:
+    """Raises if another run has doomed the record."""
+    fresh = node.ledger.reread(record)
+    if fresh and fresh.doomed == TAKEN_DOWN:
+        raise Failure("taken_down", f"{record.name} was taken down by another run.")
+    if fresh is None or fresh.doomed:
+        raise Failure("withdrawn", f"{record.name} was withdrawn by another run.")

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from .._rules import converge
-from .._rules.containers import PROVISIONAL, REPLACED, UNCONFIRMED, WANTED, Found
+from .._rules.containers import PROVISIONAL, REPLACED, TAKEN_DOWN, UNCONFIRMED, WANTED, Found
 from .._rules.converge import KEEP, Situation
 from .._rules.errors import Failure
 from .._rules.spec import Spec, parse_spec
@@ -95,7 +95,7 @@ class Remove(Work):
         return {**result, "diff": converge.shown(removed[0].record if removed else None, None)}
 
     def _remove(self, name: str) -> Item:
-        node, why = self.node, "it was taken down" if self.everything else "it was withdrawn"
+        node, why = self.node, TAKEN_DOWN if self.everything else "it was withdrawn"
         phases = (*UNCONFIRMED, WANTED, REPLACED) if self.everything else UNCONFIRMED
         targets = self._look(name)
         with tracking.despite_full_disk():  # a launch under way sees this, cleans up, and lets go of the lock

@@ -11,12 +11,12 @@ from typing import Any, TypeVar
 
 from .._rules import converge, fields, units
 from .._rules.containers import PROVISIONAL, WANTED, Found, Record
-from .._rules.converge import ADOPT, KEEP, SWAP
+from .._rules.converge import ADOPT, KEEP, RECREATE, SWAP
 from .._rules.errors import Failure, invalid
 from .._rules.references import parse_mirrors
 from .._rules.spec import Spec, parse_name, parse_spec
 from .._world.engine import in_parallel
-from . import health, planning, pulling, tracking
+from . import health, leasing, planning, pulling, tracking
 from .batch import Work, combined
 from .converging import UPDATE, Converger, Outcome
 from .node import Node
@@ -68,7 +68,7 @@ def each(function: Callable[[T], Item], things: Mapping[str, T]) -> dict[str, An
         try:
             return function(things[name])
         except Failure as failure:
-            return {"name": name, "changed": bool(failure.details.get("rolled_back")), **failure.as_result()}
+            return {"name": name, "changed": False, **failure.as_result()}
 
     return combined("containers", in_parallel(guarded, things, PARALLEL_LAUNCHES))
 
@@ -104,7 +104,8 @@ class Start(Work):
 
     def _needs_update(self, plan: Plan, found: Found) -> bool:
         confirms = self.confirm_timeout is None and found.record.phase == PROVISIONAL
-        return confirms or plan.needs_tidying or plan.needs_new_terms or planning.lacks_leases(self.node, found)
+        leased = leasing.holds(self.node, found.record.id, found.record.gpus)
+        return confirms or plan.needs_tidying or plan.needs_new_terms or not leased
 
     def _is_settled(self, plan: Plan) -> bool:
         found = plan.current
@@ -123,12 +124,14 @@ class Start(Work):
         spec, action, found = plan.spec, plan.action, plan.current
         order = self.orders[spec.name]
         if plan.situation.stranger and not planning.stranger_gpus(self.node, plan, plan.situation.stranger)[1]:
-            action = SWAP
+            action = SWAP if plan.situation.stranger.is_up else RECREATE
         if action in (KEEP, ADOPT) and spec.pull == "always" and pulling.would_change(self.node, order, plan.image):
             action = SWAP
         if action == KEEP and found and self._needs_update(plan, found):
             action = UPDATE
         stays = action in (KEEP, UPDATE)
+        if stays and found and found.container and (trouble := health.problem(spec, found.container)):
+            self.node.warn(f"{spec.name} is not healthy now ({trouble}). A real run would wait for that, or fail.")
         result = item(spec.name, action, self.host, spec, found if stays else None)
         gpus = plan.gpus or (plan.prefer if spec.gpus else ())
         return {**result, "gpus": list(gpus), "diff": converge.shown(found.record if found else None, spec)}

@@ -24,6 +24,9 @@ REPLACED = "replaced"  # was wanted; set aside until its successor is healthy
 IN_FLIGHT = (PREPARING, CREATING, STARTING)
 UNCONFIRMED = (*IN_FLIGHT, PROVISIONAL)
 
+#: Dooms a record for good: unlike after a withdrawal, the run that is launching it must not try again.
+TAKEN_DOWN = "it was taken down"
+
 
 @dataclass(frozen=True)
 class Record:
@@ -122,6 +125,19 @@ class Container:
     def has_ended(self) -> bool:
         """Exited for good. With the policy ``always``, even a stopped container returns when the engine restarts."""
         return self.status == "dead" or (self.status == "exited" and self.restart_policy != "always")
+
+    @property
+    def removes_itself(self) -> bool:
+        return bool(self.section("HostConfig").get("AutoRemove"))
+
+    @property
+    def has_all_gpus(self) -> bool:
+        host = self.section("HostConfig")
+        requests = host.get("DeviceRequests") or ()
+        asked = any(
+            x.get("Count") == -1 or {"all", f"{CDI_PREFIX}all"} & {*(x.get("DeviceIDs") or ())} for x in requests
+        )
+        return asked or (host.get("Runtime") == "nvidia" and self.env.get("NVIDIA_VISIBLE_DEVICES") == "all")
 
     @property
     def gpu_selectors(self) -> list[str]:

@@ -78,7 +78,17 @@ def decide(spec: Spec, situation: Situation, image_id: str | None, adopt: bool, 
     moved = spec.pull != "missing" and image_id not in (None, current.container.image_id)
     if not moved and not differences(spec, current.record):
         return KEEP
+    require_stoppable(current.container)
     return RECREATE if current.record.phase == PROVISIONAL else SWAP
+
+
+def require_stoppable(container: Container) -> None:
+    if container.removes_itself:
+        raise Failure(
+            "name_taken",
+            f"{container.name} differs from the spec, and was started with --rm: a swap would delete it with its "
+            "anonymous volumes, and could not roll back. Stop it yourself, and run again.",
+        )
 
 
 def _require_adoptable(stranger: Container, adopt: bool, tenant: str) -> None:

@@ -44,3 +44,13 @@ def pull_reason(status: int | None, message: str) -> str:
 
 def launch_reason(status: int | None, message: str) -> str:
     return _sort(message, _START) or ("invalid" if status == 400 else "engine")
+
+
+def likely_cause(log: str) -> str | None:
+    """What a container's log gives away about its host."""
+    if "Failed to initialize NVML: Unknown Error" in log:
+        return (
+            "A likely cause is a systemd reload (systemctl daemon-reload), which takes GPUs from running containers. "
+            "Recreate the container; gpu_attach: cdi avoids it."
+        )
+    return None

@@ -26,6 +26,7 @@ BLAME = {
     "not_found": REQUEST,
     "denied": REQUEST,
     "name_taken": REQUEST,
+    "taken_down": REQUEST,
     "crashed": WORKLOAD,
     "unhealthy": WORKLOAD,
     "busy": RACE,

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from . import fields, units
-from .errors import BLAME, HOST, RACE, Failure
+from .errors import BLAME, HOST, RACE, REQUEST, Failure
 from .references import parse_mirrors
 from .spec import parse_name, parse_spec
 
@@ -111,11 +111,11 @@ def begin(given: Mapping[str, Any]) -> Run:
 
 
 def rank(surveys: Mapping[str, Result]) -> list[str]:
-    """Hosts that fit, best first. Ties keep the inventory's order."""
+    """Hosts that fit, best first: one where it has exited has its volumes. Ties keep the inventory's order."""
 
     def key(host: str) -> tuple[bool, ...]:
         survey = surveys[host]
-        return bool(survey["last_failure"]), not survey["instance"], not survey["image_present"]
+        return not survey["instance"], bool(survey["last_failure"]), not survey["image_present"]
 
     return sorted((host for host, survey in surveys.items() if survey["fits"]), key=key)
 
@@ -132,8 +132,17 @@ def next_step(run: Run, results: Mapping[str, Result]) -> Run:
     confirmed = [host for host, copy in copies.items() if copy["status"] == "confirmed"]
     unknown = {host: why for host, why in silent.items() if host not in run.cleared}
     run = replace(run, cleared=[host for host in results if host not in unknown and host not in confirmed])
+    for host in silent:
+        if results[host].get("blame") == REQUEST:
+            return run.end(f"{host}: {silent[host]}", results[host]["reason"])
+    recorded = [host for host, survey in surveys.items() if survey["recorded"]]
+    if unknown and not run.allow_unreachable and not (recorded if run.absent else confirmed):
+        risk = "leaving it there" if run.absent else "a second copy"
+        advice = f"Mend that, or set gpufleet_allow_unreachable=true to risk {risk}."
+        reason = results[next(iter(unknown))].get("reason") or "unreachable"
+        return run.give_up(f"{run.name} may be on a host that could not be checked. {advice}", reason, unknown)
     if run.absent:
-        return _take_down(run, [host for host, survey in surveys.items() if survey["recorded"]], unknown)
+        return _take_down(run, recorded, unknown)
     if run.steps >= 3 * run.host_attempts + SPARE_STEPS:
         return run.give_up(f"{run.name} kept losing races with other runs. Run again when they are done.", "busy")
     if len(confirmed) > 1:
@@ -148,18 +157,12 @@ def next_step(run: Run, results: Mapping[str, Result]) -> Run:
         return run.step("withdrawn", pending, f"{run.name} is on {confirmed[0]}; withdrawing the other copies")
     if confirmed:
         return run.step("started", confirmed, f"{run.name} is on {confirmed[0]}", pinned=True)
-    if unknown and not run.allow_unreachable:
-        advice = "Bring them back, or set gpufleet_allow_unreachable=true to risk a second copy."
-        return run.give_up(f"{run.name} may be on a host that did not answer. {advice}", "unreachable", unknown)
     if pending:
         return _settle(run, pending, copies[pending[0]])
     return _place(run, surveys, silent)
 
 
 def _take_down(run: Run, hosts: list[str], unknown: Mapping[str, str]) -> Run:
-    if unknown and not hosts and not run.allow_unreachable:
-        advice = "Bring them back, or set gpufleet_allow_unreachable=true."
-        return run.give_up(f"{run.name} may be on a host that did not answer. {advice}", "unreachable", unknown)
     run = replace(run, warnings=[f"{host} could not be checked for {run.name}: {why}" for host, why in unknown.items()])
     if not hosts:
         return run.end(f"{run.name} is on no host that answered." if unknown else f"{run.name} is on no host.")
@@ -198,6 +201,10 @@ def _place(run: Run, surveys: Mapping[str, Result], silent: Mapping[str, str]) -
         reasons = [attempt["reason"] for attempt in run.attempts if attempt["blame"] == HOST][::-1]
         reasons += sorted((survey["why_not_reason"] for survey in unfit.values()), key=lambda reason: reason != "busy")
         return run.give_up(f"No host can take {run.name}.", next(iter(reasons), "unreachable"), notes)
+    exited = [host for host, survey in surveys.items() if survey["instance"] and host != ranked[0]]
+    if exited and not surveys[ranked[0]]["instance"]:
+        moved = f"{run.name} has exited on {exited[0]}, which cannot take it now. Its volumes stay there."
+        run = replace(run, warnings=list(dict.fromkeys([*run.warnings, moved])))
     count = f"attempt {len(failed) + 1} of {run.host_attempts}"
     return run.step("started", ranked[:1], f"Placing {run.name} on {ranked[0]} ({count})")
 

@@ -82,6 +82,10 @@ class PullWatch:
         """Layers whose bytes should be arriving now."""
         return [name for name, layer in self._layers.items() if self._is_on_the_wire(layer)]
 
+    @property
+    def has_every_byte(self) -> bool:
+        return bool(self._layers) and all(layer.phase >= DOWNLOADED for layer in self._layers.values())
+
     def _bytes(self) -> str:
         layers = self._layers.values()
         return f"{show_size(sum(x.fetched for x in layers))} of {show_size(sum(x.size for x in layers))}"
@@ -91,7 +95,7 @@ class PullWatch:
         done = sum(layer.phase >= DOWNLOADED for layer in layers)
         if not layers:
             return "waiting for the registry"
-        if done == len(layers):
+        if self.has_every_byte:
             return "unpacking"
         if not self.downloading and any(layer.waiting for layer in layers):
             return "waiting behind another pull"

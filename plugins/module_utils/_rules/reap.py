@@ -20,7 +20,7 @@ def judge(found: Found, launching: bool, boot_id: str, now: float, grace: float 
     """The action and its reason. ``launching``: a live process holds the lock of this record's name."""
     record, container = found.record, found.container
     if launching:
-        return KEEP, "a launch is under way"
+        return KEEP, "another run is working on it"
     if found.elsewhere and record.id:
         return KEEP, f"it belongs to another engine; if that is gone for good, set forget_engine: {record.engine}"
     if may_still_appear(found, boot_id):

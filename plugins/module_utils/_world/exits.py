@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from . import files
-from .ledger import ADVICE
 
 FORMAT_VERSION = 1
 KEEP = 1000
@@ -18,7 +17,7 @@ def save(state_dir: Path, name: str, container_id: str, facts: Mapping[str, Any]
     folder = state_dir / "exits"
     path = folder / f"{name}-{container_id[:12]}.json"
     document = {"version": FORMAT_VERSION, "name": name, "id": container_id, **facts}
-    with files.explained(path, ADVICE):
+    with files.explained(path):
         files.make_dir(folder, 0o700)
         with files.folder_lock(folder):
             files.replace_file(path, json.dumps(document, indent=1).encode(), 0o600)

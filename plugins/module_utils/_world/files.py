@@ -9,17 +9,18 @@ import os
 import struct
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from .._rules.errors import Failure
 from .._rules.eviction import Disk
 
 LOCK_TIMEOUT = 30.0
+STATE_ADVICE = "Use become, or choose a tenant or state_dir that belongs to this user."
 
 
 @contextmanager
-def explained(path: Path, advice: str) -> Iterator[None]:
+def explained(path: Path, advice: str = STATE_ADVICE) -> Iterator[None]:
     """Turn an OSError into a Failure. ``advice`` is for a denied permission."""
     try:
         yield
@@ -115,15 +116,16 @@ class NameLocks:
     @contextmanager
     def hold(self, name: str, timeout: float | None) -> Iterator[bool]:
         """Yields whether the lock was had in time. Threads exclude each other as processes do."""
-        with opened(self.path, os.O_RDWR | os.O_CREAT) as descriptor:
+        with ExitStack() as stack:
+            with explained(self.path):
+                descriptor = stack.enter_context(opened(self.path, os.O_RDWR | os.O_CREAT))
             yield _retry(lambda: fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, self._range(name)), timeout)
 
     def is_held(self, name: str) -> bool:
-        if not self.path.exists():
-            return False
-        with opened(self.path, os.O_RDONLY) as descriptor:
+        with explained(self.path), suppress(FileNotFoundError), opened(self.path, os.O_RDONLY) as descriptor:
             answer = fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, self._range(name))
-        return bool(struct.unpack_from("h", answer)[0] != fcntl.F_UNLCK)
+            return bool(struct.unpack_from("h", answer)[0] != fcntl.F_UNLCK)
+        return False
 
 
 def disk_usage(path: str) -> Disk | None:

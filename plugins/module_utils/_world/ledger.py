@@ -15,8 +15,6 @@ from .._rules.containers import Record
 from .._rules.errors import Failure
 from . import files
 
-ADVICE = "Use become, or choose a tenant or state_dir that belongs to this user."
-
 #: One entry per format version. They may only add, since an older supervisor may still be running.
 MIGRATIONS: Sequence[Sequence[str]] = (
     (
@@ -49,7 +47,7 @@ class PullIntent:
     engine: str
     names: Sequence[str]
     known_ids: Sequence[str]
-    midway: bool = False
+    midway: bool = True
 
 
 @dataclass(frozen=True)
@@ -80,7 +78,7 @@ class Ledger:
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
-        with self._lock, files.explained(self.path, ADVICE):
+        with self._lock, files.explained(self.path):
             try:
                 yield
             except (sqlite3.Error, json.JSONDecodeError) as error:
@@ -90,7 +88,7 @@ class Ledger:
         if "is full" in error or files.is_full(self.folder):
             return files.full_disk(self.path)
         if any(word in error for word in ("locked", "readonly", "unable to open", "I/O")):
-            return Failure("store", f"Cannot use the ledger {self.path}: {error}. {ADVICE}")
+            return Failure("store", f"Cannot use the ledger {self.path}: {error}. {files.STATE_ADVICE}")
         return Failure(
             "store",
             f"The ledger {self.path} is corrupt ({error}), so nothing is started or removed. Restore it, or move it "

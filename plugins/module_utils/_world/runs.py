@@ -23,9 +23,9 @@ from typing import Any
 
 from .._rules.errors import Failure, invalid
 from . import files
-from .ledger import ADVICE
 
 KEEP_FINISHED = 3600
+RESULT_ROOM = 64 * 1024  # set aside at the start, so that a run can still report after the disk has filled
 
 
 class Run:
@@ -58,6 +58,7 @@ class Run:
             file.write(json.dumps(event) + "\n")
 
     def finish(self, result: Mapping[str, Any]) -> None:
+        (self.folder / "spare").unlink(missing_ok=True)
         files.replace_file(self.folder / "result", json.dumps(result).encode(), 0o600)
 
 
@@ -77,7 +78,7 @@ class Runs:
             raise invalid("The supervisor was damaged on its way here. Run again.")
         body = json.dumps(request, sort_keys=True).encode()
         key, program = hashlib.sha256(body).hexdigest(), self.folder / f"gpufleet-{Path(digest).name[:16]}.pyz"
-        with files.explained(self.folder, ADVICE):
+        with files.explained(self.folder):
             for folder in (self.folder.parent, self.folder):
                 files.make_dir(folder, 0o700)
             with files.folder_lock(self.folder):
@@ -95,6 +96,7 @@ class Runs:
         run = Run(self.folder / secrets.token_hex(8))
         run.folder.mkdir(0o700)
         files.replace_file(run.folder / "key", key.encode(), 0o600)
+        (run.folder / "spare").write_bytes(os.urandom(RESULT_ROOM))
         with files.opened(run.folder, os.O_RDONLY) as lock, (run.folder / "log").open("wb") as log:
             files.flock(lock, files.LOCK_TIMEOUT)
             process = subprocess.Popen(
