@@ -22,6 +22,7 @@ build_ignore:
   - ".*"
   - "*.tar.gz"
   - Makefile
+  - examples
   - extensions
   - pyproject.toml
   - requirements
