@@ -140,6 +140,17 @@ def test_a_moved_tag_swaps_only_with_pull_always(ansible, lab, two):
     assert two.docker("exec web cat /version") == "2"
 
 
+def test_absent_ends_the_pull_of_a_rerun(ansible, lab, two):
+    spec = {"name": "web", "image": lab.push("nightly").ref, "pull": "always"}
+    converge(ansible, two, spec)
+    lab.push("nightly", pad=[3_000_000])
+    lab.proxy.freeze(two.node)
+    rerun = ansible.start_module(two.node, "tracked_container", containers=[spec])
+    until(lambda: "pulling" in rerun.output)
+    assert converge(ansible, two, spec, state="absent")["ok"]
+    assert (rerun.wait().outcome["results"][0]["reason"], two.is_clean()) == ("taken_down", True)
+
+
 def test_an_image_evicted_before_the_create_is_pulled_again(ansible, web, one):
     engine = one.spoil_engine({"match": "containers/create", "before": f"docker rmi {web['image']}"})
     result = converge(ansible, one, web, docker_host=engine)

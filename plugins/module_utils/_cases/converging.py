@@ -60,7 +60,8 @@ class Converger:
             self._tidy(plan)
             plan, kept = self._plan(), UPDATE
         if plan.action in (KEEP, ADOPT) and self.spec.pull == "always":
-            pulling.fetch(self.node, self.order)
+            interrupt = partial(tracking.require_wanted, self.node, plan.current.record) if plan.current else None
+            pulling.fetch(self.node, self.order, interrupt)
             self.order = replace(self.order, policy="missing")
             plan = self._plan()
         if plan.situation.stranger:

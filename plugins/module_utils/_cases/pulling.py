@@ -187,11 +187,7 @@ def _ids_of_others(node: Node) -> list[str]:
     return sorted(present)
 
 
-def _carry_on() -> None:
-    """The default for a pull that nobody can withdraw."""
-
-
-def fetch(node: Node, order: Order, interrupt: Callable[[], None] = _carry_on) -> Local:
+def fetch(node: Node, order: Order, interrupt: Callable[[], None] | None = None) -> Local:
     """``interrupt`` is called often, and raises to end the pull."""
     local = find_local(node, order)
     if not must_ask_registry(order, local) and local:
@@ -206,7 +202,7 @@ def fetch(node: Node, order: Order, interrupt: Callable[[], None] = _carry_on) -
     with node.locks.hold(lock_name(intent), None):
         node.ledger.put_pull(intent)
         try:
-            local = _Pull(node, order, intent, interrupt).run()
+            local = _Pull(node, order, intent, interrupt or (lambda: None)).run()
         except Failure as failure:
             if failure.reason != "engine":  # then it may have landed, and resync will look
                 with suppress(Failure):
