@@ -91,6 +91,16 @@ def test_a_short_loss_of_ssh_is_ridden_out(ansible, lab, web, one):
     assert run.wait().attempts == [("node1", None)]
 
 
+def test_a_launch_outlives_a_terminal_and_become_without_pipelining(ansible, lab, web, one):
+    lab.proxy.freeze(one.node, after_bytes=2 * MB)
+    become = ["-b", "--become-method", "su", "-e", "ansible_pipelining=false"]
+    run = ansible.start_provision(web, *become)
+    until(lambda: "2 of 3 layers" in run.output)  # which takes more than one call to the node
+    lab.proxy.clear()
+    assert run.wait().attempts == [("node1", None)]
+    assert one.node.run("ls -A /root/.ansible/tmp").stdout == ""
+
+
 def test_two_runs_at_once_end_in_one_copy(ansible, web, one, two):
     runs = [ansible.start_provision(web) for _twice in range(2)]
     assert [run.wait().rc for run in runs] == [0, 0]
