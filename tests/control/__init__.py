@@ -1,6 +1,6 @@
 """Drives the lab as a user does, through ansible-playbook, and looks at it as an outsider does."""
 
 from .controller import REPOSITORY, Controller
-from .witness import STATE, Witness
+from .witness import STATE, Witness, fetch
 
-__all__ = ["REPOSITORY", "STATE", "Controller", "Witness"]
+__all__ = ["REPOSITORY", "STATE", "Controller", "Witness", "fetch"]

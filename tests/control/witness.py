@@ -1,10 +1,16 @@
 """What is really on a node, by its engine's word and its files, with none of the product's code."""
 
 import json
+from urllib.request import ProxyHandler, build_opener
 
 from waiting import until
 
 STATE = "/var/lib/gpufleet"
+
+
+def fetch(url):
+    """A page's text, past any proxy of the environment."""
+    return build_opener(ProxyHandler({})).open(url, timeout=10).read().decode().strip()
 
 
 class Witness:

@@ -3,9 +3,8 @@
 import json
 import os
 import subprocess
-from urllib.request import ProxyHandler, build_opener
 
-from control import REPOSITORY, Witness
+from control import REPOSITORY, Witness, fetch
 from lab import Lab
 
 WORKLOAD = {
@@ -46,7 +45,7 @@ try:
     tell("Provisioning. The first node's pull will freeze; the stall limit is 12 s.")
     play(lab, "provision-gpu.yml", gpufleet_workload=WORKLOAD, gpufleet_pull_stall_timeout="12s")
     url = f"http://{lab.nodes['node2'].address}:8080"
-    print(f"{url} says: {build_opener(ProxyHandler({})).open(url, timeout=10).read().decode()}")
+    print(f"{url} says: {fetch(url)}")
     tell("Resync removes our leftovers, and leaves the workload and the stranger's containers.")
     play(lab, "playbooks/resync.yml", "--diff", gpufleet_grace=0, gpufleet_unused_for=0)
     show(lab)

@@ -1,12 +1,8 @@
 """provision-gpu.yml: placing, converging and taking down."""
 
-from urllib.request import ProxyHandler, build_opener
+from control import fetch
 
 CRASH = ["sh", "-c", "echo cannot load the model; exit 3"]
-
-
-def fetch(url):
-    return build_opener(ProxyHandler({})).open(url, timeout=10).read().decode().strip()
 
 
 def test_provision_rerun_and_take_down(ansible, web, one, two):

@@ -4,12 +4,11 @@ import json
 import os
 import re
 import subprocess
-from urllib.request import ProxyHandler, build_opener
 
 import docker
 import pytest
 
-from control import REPOSITORY
+from control import REPOSITORY, fetch
 
 UUID = "GPU-00000001-aaaa-bbbb-cccc-dddddddddddd"
 
@@ -35,7 +34,7 @@ def test_make_run_leases_a_gpu_and_make_down_frees_it(tmp_path):
     try:
         output = run("make", "run")
         url = re.search(r"gpufleet-hello is at (\S+)", output)[1]
-        assert UUID in build_opener(ProxyHandler({})).open(url, timeout=10).read().decode()
+        assert UUID in fetch(url)
         assert f"It has leased {UUID}" in output
         assert UUID in (tmp_path / "leases" / "leases.json").read_text()
         absent = {"gpufleet_workload": {"name": "gpufleet-hello"}, "gpufleet_state": "absent"}

@@ -12,9 +12,8 @@ from .node import Node
 class Work(ABC):
     """Creating one checks its arguments, and changes nothing."""
 
-    def __init__(self, node: Node, args: Mapping[str, Any]) -> None:
+    def __init__(self, node: Node, _args: Mapping[str, Any]) -> None:
         self.node = node
-        self.args = args
 
     @abstractmethod
     def preview(self) -> dict[str, Any]:

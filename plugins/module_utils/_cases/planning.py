@@ -60,8 +60,10 @@ class Plan:
 
 
 def make_plan(node: Node, spec: Spec, order: Order, adopt: bool) -> Plan:
-    situation = tracking.situation(node, spec.name)
-    image = pulling.find_local(node, order)
+    return plan_from(node, spec, order, adopt, tracking.situation(node, spec.name), pulling.find_local(node, order))
+
+
+def plan_from(node: Node, spec: Spec, order: Order, adopt: bool, situation: Situation, image: Local | None) -> Plan:
     action = converge.decide(spec, situation, image.image.id if image else None, adopt, node.tenant)
     if action != KEEP:
         engine_config.check_runtime(spec, node.engine.info)

@@ -12,9 +12,9 @@ from .._rules.converge import Situation
 from .._rules.errors import Failure
 from .._rules.spec import Spec, parse_spec
 from . import leasing, planning, pulling, tracking
+from .container_batch import order_for, parse_names
 from .node import Node
 from .pulling import Order
-from .workloads import order_for, parse_names
 
 
 def _standing(situation: Situation, launching: bool) -> tuple[Found, str] | None:
@@ -42,9 +42,10 @@ def _instance(spec: Spec | None, situation: Situation, launching: bool) -> dict[
     }
 
 
-def _fit(node: Node, spec: Spec, order: Order, report: dict[str, Any]) -> None:
-    report["image_present"] = pulling.find_local(node, order) is not None
-    plan = planning.make_plan(node, spec, order, adopt=True)
+def _fit(node: Node, spec: Spec, order: Order, situation: Situation, report: dict[str, Any]) -> None:
+    image = pulling.find_local(node, order)
+    report["image_present"] = image is not None
+    plan = planning.plan_from(node, spec, order, adopt=True, situation=situation, image=image)
     if plan.request and plan.action != converge.KEEP:
         table, seen = leasing.observe(node)
         claim = planning.trial_claim(node, plan, plan.request, seen)
@@ -78,7 +79,7 @@ def _survey(node: Node, name: str, raw: Mapping[str, Any], args: Mapping[str, An
         report["stranger"] = situation.stranger.id if situation.stranger else None
         known = True
         if spec and order:
-            _fit(node, spec, order, report)
+            _fit(node, spec, order, situation, report)
     except Failure as failure:
         if not known:
             raise

@@ -24,7 +24,8 @@ def find(node: Node, record: Record) -> Found:
         container = node.engine.container(record.id)
     elif record.phase == CREATING and (named := node.engine.named(record.name)) and settles(record, named):
         container = named
-    return Found(record, container, container is None and record.engine != node.engine.info.identity)
+    missing = record.id is not None and container is None
+    return Found(record, container, missing and record.engine != node.engine.info.identity)
 
 
 def situation(node: Node, name: str) -> Situation:
@@ -69,7 +70,7 @@ def save_exit(node: Node, record: Record, container: Container) -> Path | None:
 
 def is_removable(found: Found) -> bool:
     """False for a record that has to stay, as its container may be elsewhere or yet to come."""
-    return not (found.elsewhere and found.record.id) and not may_still_appear(found, proc.boot_id())
+    return not found.elsewhere and not may_still_appear(found, proc.boot_id())
 
 
 def remove(node: Node, found: Found, why: str, gently: bool = True) -> None:

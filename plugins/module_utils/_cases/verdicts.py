@@ -10,11 +10,11 @@ from .._rules import converge
 from .._rules.containers import PROVISIONAL, REPLACED, TAKEN_DOWN, UNCONFIRMED, WANTED, Found
 from .._rules.converge import KEEP, Situation
 from .._rules.errors import Failure
-from .._rules.spec import Spec, parse_spec
+from .._rules.spec import Spec
 from . import health, tracking
 from .batch import Work
+from .container_batch import Item, each, endpoint_host, item, name_lock, parse_names, parse_specs
 from .node import Node
-from .workloads import Item, each, item, name_lock, parse_names
 
 
 class Confirm(Work):
@@ -22,8 +22,8 @@ class Confirm(Work):
 
     def __init__(self, node: Node, args: Mapping[str, Any]) -> None:
         super().__init__(node, args)
-        self.specs = {name: parse_spec(raw, args) for name, raw in zip(parse_names(args), args["containers"])}
-        self.host = str(args.get("endpoint_host") or "127.0.0.1")
+        self.specs = parse_specs(args)
+        self.host = endpoint_host(args)
 
     def is_long(self) -> bool:
         return False

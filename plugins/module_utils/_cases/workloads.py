@@ -3,93 +3,32 @@
 from __future__ import annotations
 
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
-from .._rules import converge, fields, units
-from .._rules.containers import PROVISIONAL, WANTED, Found, Record
+from .._rules import converge, units
+from .._rules.containers import PROVISIONAL, Found, Record
 from .._rules.converge import ADOPT, KEEP, RECREATE, SWAP
-from .._rules.errors import Failure, invalid
-from .._rules.references import parse_mirrors
-from .._rules.spec import Spec, parse_name, parse_spec
+from .._rules.errors import Failure
+from .._rules.spec import Spec
 from .._world.engine import in_parallel
 from . import health, leasing, planning, pulling, tracking
 from .batch import Work, combined
+from .container_batch import Item, each, endpoint_host, item, name_lock, order_for, parse_specs
 from .converging import UPDATE, Converger, Outcome
 from .node import Node
 from .planning import Plan
-from .pulling import Order
-
-MAX_CONTAINERS = 1000
-PARALLEL_LAUNCHES = 64
-
-T = TypeVar("T")
-Item = dict[str, Any]
-
-
-def order_for(spec: Spec, args: Mapping[str, Any]) -> Order:
-    attempts = fields.whole(args.get("pull_attempts") or 1, "pull_attempts", 1, 100)
-    mirrors = parse_mirrors(args.get("mirrors"))
-    return Order(spec.image, spec.pull, spec.auth, mirrors, attempts, spec.pull_stall_timeout, spec.boot_timeout)
-
-
-def parse_names(args: Mapping[str, Any]) -> list[str]:
-    if len(args["containers"]) > MAX_CONTAINERS:
-        raise invalid(f"containers has more than {MAX_CONTAINERS} items. Split the task.")
-    names = [parse_name(raw, f"containers[{index}]") for index, raw in enumerate(args["containers"])]
-    if twice := [name for name, count in Counter(names).items() if count > 1]:
-        raise invalid(f"containers names {twice[0]} twice. Keep one.")
-    return names
-
-
-def item(name: str, action: str, host: str, spec: Spec | None = None, found: Found | None = None) -> Item:
-    record, container = (found.record, found.container) if found else (None, None)
-    return {
-        "name": name,
-        "action": action,
-        "changed": action != KEEP,
-        "id": container.id if container else None,
-        "status": container.status if container else "absent",
-        "confirmed": record is not None and record.phase == WANTED,
-        "image_id": container.image_id if container else None,
-        "gpus": list(record.gpus) if record else [],
-        "ports": {key: port for key, (_address, port) in container.published().items()} if container else {},
-        "endpoint": converge.endpoint(spec, container, host) if container else None,
-    }
-
-
-def each(function: Callable[[T], Item], things: Mapping[str, T]) -> dict[str, Any]:
-    """All at once. One failure does not stop the others."""
-
-    def guarded(name: str) -> Item:
-        try:
-            return function(things[name])
-        except Failure as failure:
-            return {"name": name, "changed": False, **failure.as_result()}
-
-    return combined("containers", in_parallel(guarded, things, PARALLEL_LAUNCHES))
-
-
-@contextmanager
-def name_lock(node: Node, name: str, timeout: float | None) -> Iterator[None]:
-    if node.locks.is_held(name):
-        node.say(f"{name}: waiting for another run's work on it")
-    with node.locks.hold(name, timeout) as held:
-        if not held:
-            raise Failure("busy", f"Another run is still working on {name}. Run again when it is done.")
-        yield
 
 
 class Start(Work):
     def __init__(self, node: Node, args: Mapping[str, Any]) -> None:
         super().__init__(node, args)
-        self.specs = {name: parse_spec(raw, args) for name, raw in zip(parse_names(args), args["containers"])}
+        self.specs = parse_specs(args)
         self.orders = {name: order_for(spec, args) for name, spec in self.specs.items()}
         self.adopt = bool(args.get("adopt"))
-        self.host = str(args.get("endpoint_host") or "127.0.0.1")
+        self.host = endpoint_host(args)
         timeout = units.bound(args.get("confirm_timeout", "5m"), "confirm_timeout")
         self.confirm_timeout = None if args.get("confirm", True) else timeout
         self._unconfirmed: list[Record] = []

@@ -46,7 +46,7 @@ class Situation:
 
     def require_known(self) -> None:
         for found in self.ours:
-            if found.elsewhere and found.record.id:
+            if found.elsewhere:
                 raise Failure(
                     "engine",
                     f"{self.name} was created on another engine ({found.record.engine}) and may still run there. "

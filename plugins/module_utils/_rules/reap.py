@@ -21,7 +21,7 @@ def judge(found: Found, launching: bool, boot_id: str, now: float, grace: float 
     record, container = found.record, found.container
     if launching:
         return KEEP, "another run is working on it"
-    if found.elsewhere and record.id:
+    if found.elsewhere:
         return KEEP, f"it belongs to another engine; if that is gone for good, set forget_engine: {record.engine}"
     if may_still_appear(found, boot_id):
         return KEEP, "its creation was asked for and may still land; the intent goes at the next boot"

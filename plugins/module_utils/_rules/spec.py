@@ -169,7 +169,7 @@ def _health(value: object, what: str, ports: tuple[Port, ...]) -> Health:
     )
 
 
-def parse_name(value: object, what: str = "the spec") -> str:
+def parse_name(value: object, what: str) -> str:
     """The name alone, for work that needs no more. Unknown keys are still refused."""
     raw = fields.mapping(value, what, SPEC_KEYS)
     if "name" not in raw:
@@ -177,11 +177,11 @@ def parse_name(value: object, what: str = "the spec") -> str:
     return fields.name(raw["name"], "name")
 
 
-def parse_spec(value: object, limits: Mapping[str, Any] | None = None, what: str = "the spec") -> Spec:
+def parse_spec(value: object, limits: Mapping[str, Any] | None = None) -> Spec:
     """``limits`` holds the task's time limits, which a spec's own override."""
-    name = parse_name(value, what)
+    name = parse_name(value, "the spec")
     inherited = {key: limits[key] for key in LIMITS if limits and limits.get(key) is not None}
-    raw = {**LIMITS, **inherited, **fields.mapping(value, what, SPEC_KEYS)}
+    raw = {**LIMITS, **inherited, **fields.mapping(value, name, SPEC_KEYS)}
     if "image" not in raw:
         raise invalid(f"{name} needs an image.")
 

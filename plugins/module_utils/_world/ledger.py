@@ -160,9 +160,9 @@ class Ledger:
             rows = db.execute(f"SELECT {', '.join(keys)} FROM {rest}", values).fetchall()
             return [{key: _value(key, cell) for key, cell in zip(keys, row)} for row in rows]
 
-    def _write(self, statement: str, *values: Any) -> bool:
+    def _write(self, statement: str, *values: Any) -> None:
         with self.transaction() as db:
-            return db.execute(statement, values).rowcount > 0
+            db.execute(statement, values)
 
     def _put(self, table: str, values: Mapping[str, Any]) -> None:
         marks = ", ".join("?" * len(values))
