@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from lab import MIRROR_PORT, OPEN_PORT
 from waiting import until
 
 MB = 1_000_000
@@ -81,6 +82,16 @@ def test_images_that_others_rely_on_stay(ansible, lab, either):
     )
     assert (first["reaped"], listed(first, "pulled"), second["changed"]) == ([], [("image", required.ref)], False)
     assert {by_digest.ref, tagged.ref, required.ref} <= set(either.images())
+
+
+@pytest.mark.parametrize("port", [OPEN_PORT, MIRROR_PORT], ids=["origin", "mirror"])
+def test_a_strangers_tag_that_our_pull_moves_stays_theirs(ansible, lab, one, port):
+    theirs = lab.push("shared", files={"/version": "1"}).at(port)
+    one.docker(f"pull {theirs}")
+    newer = lab.push("shared", files={"/version": "2"})
+    mirrors = [f"registry:{MIRROR_PORT}"]
+    assert ansible.module(one.node, "image_pull", images=[newer.ref], mirrors=mirrors, pull="always")["changed"]
+    assert (ansible.module(one.node, "resync", **THOROUGH)["reaped"], theirs in one.images()) == ([], True)
 
 
 def test_an_image_that_we_pulled_under_several_names_at_once_goes_whole(ansible, lab, one):

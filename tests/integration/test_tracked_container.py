@@ -64,6 +64,7 @@ def test_a_batch_that_cannot_work_changes_nothing(ansible, web, one):
         (fine, "twice"),
     ):
         assert words in converge(ansible, one, fine, bad)["msg"]
+    assert "pull_attempts: '0' must be" in converge(ansible, one, fine, pull_attempts=0)["msg"]
     assert (one.is_clean(), one.images()) == (True, [])
 
 

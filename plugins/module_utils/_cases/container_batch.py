@@ -26,7 +26,7 @@ Item = dict[str, Any]
 
 
 def order_for(spec: Spec, args: Mapping[str, Any]) -> Order:
-    attempts = fields.whole(args.get("pull_attempts") or 1, "pull_attempts", 1, 100)
+    attempts = fields.whole(args.get("pull_attempts", 1), "pull_attempts", 1, 100)
     mirrors = parse_mirrors(args.get("mirrors"))
     return Order(spec.image, spec.pull, spec.auth, mirrors, attempts, spec.pull_stall_timeout, spec.boot_timeout)
 

@@ -187,17 +187,21 @@ def _ids_of_others(node: Node) -> list[str]:
     return sorted(present)
 
 
+def _claimable(node: Node, order: Order, known: Sequence[str]) -> list[str]:
+    """A name that was here before us stays its owner's, whatever we move it to. So does a mirror's."""
+    theirs = set(known) - {record.id for record in node.ledger.images()}
+    names = map(str, order.sources)
+    return [name for name in names if (image := node.engine.image(name)) is None or image.id not in theirs]
+
+
 def fetch(node: Node, order: Order, interrupt: Callable[[], None] | None = None) -> Local:
     """``interrupt`` is called often, and raises to end the pull."""
     local = find_local(node, order)
     if not must_ask_registry(order, local) and local:
         node.ledger.touch_images([local.image.id], time.time())
         return local
-    # A tag that was here before us stays its owner's, whatever we move it to.
-    claimable = local is None or any(record.id == local.image.id for record in node.ledger.images())
-    names = [str(source) for source in order.sources] if claimable else []
     known = _ids_of_others(node)
-    intent = PullIntent(secrets.token_hex(8), node.engine.info.identity, names, known)
+    intent = PullIntent(secrets.token_hex(8), node.engine.info.identity, _claimable(node, order, known), known)
     node.ledger.prepare()
     with node.locks.hold(lock_name(intent), None):
         node.ledger.put_pull(intent)
