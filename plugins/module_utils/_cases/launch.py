@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 from .._rules import engine_config
 from .._rules.claims import Claim, Seen
 from .._rules.containers import CREATING, PREPARING, STARTING, Container, Record
+from .._rules.engine_config import Wiring
 from .._rules.errors import Failure, scrub
 from .._rules.gpus import GpuRequest
 from .._rules.leases import Holder
@@ -68,11 +69,14 @@ def bind(node: Node, nonce: str, container: Container, uuids: Sequence[str]) -> 
 class Launch:
     """One container's way from nothing to running. The caller holds the name's lock."""
 
-    def __init__(self, node: Node, spec: Spec, order: Order) -> None:
+    def __init__(
+        self, node: Node, spec: Spec, order: Order, wiring: Wiring | None = None, job: str | None = None
+    ) -> None:
         self.node = node
         self.spec = spec
         self.order = order
-        self.record = new_record(node, spec)
+        self.wiring = wiring or Wiring()
+        self.record = replace(new_record(node, spec), job=job)
         node.ledger.add(self.record)
 
     def interrupt(self) -> None:
@@ -106,13 +110,14 @@ class Launch:
         body = engine_config.create_body(self.spec, self.record, image.name, node.tenant, mode)
         self.advance(phase=CREATING)
         try:
-            return node.engine.create(self.spec.name, body)
+            return node.engine.create(self.spec.name, engine_config.wired(body, self.wiring))
         except EngineError as error:
             if error.status:  # a refusal, so nothing can land later
                 node.ledger.update(self.record, phase=PREPARING)
             raise
 
-    def start(self, image: Local) -> None:
+    def start(self, image: Local, before_start: Callable[[str], None] | None = None) -> None:
+        """``before_start`` gets the container's id, at the last moment at which nothing has run."""
         node = self.node
         try:
             try:
@@ -123,6 +128,8 @@ class Launch:
                 container_id = self._create(self.pull())  # it was evicted meanwhile
             self.advance(phase=STARTING, id=container_id)
             self.bind()
+            if before_start:
+                before_start(container_id)
             node.engine.start(container_id, self.spec.name)
         except EngineError as error:
             raise Failure(error.reason, scrub(error.message, self.spec.secrets)) from error

@@ -29,6 +29,7 @@ class Order:
     attempts: int = 1
     stall_timeout: float | None = None
     timeout: float | None = None
+    private: bool = False  # the credentials are a job's own, so the image is not to be cached for others
 
     @property
     def sources(self) -> list[Reference]:
@@ -81,7 +82,7 @@ def brought(node: Node, intent: PullIntent, now: float) -> list[ImageRecord]:
     for name, image in found:
         if image.id in ours or image.id not in intent.known_ids:
             names.setdefault(image.id, []).append(name)
-    return [ImageRecord(intent.engine, image_id, known, now) for image_id, known in names.items()]
+    return [ImageRecord(intent.engine, image_id, known, now, intent.private) for image_id, known in names.items()]
 
 
 def merged(image: ImageRecord, records: Sequence[ImageRecord]) -> ImageRecord:
@@ -201,7 +202,8 @@ def fetch(node: Node, order: Order, interrupt: Callable[[], None] | None = None)
         node.ledger.touch_images([local.image.id], time.time())
         return local
     known = _ids_of_others(node)
-    intent = PullIntent(secrets.token_hex(8), node.engine.info.identity, _claimable(node, order, known), known)
+    names = _claimable(node, order, known)
+    intent = PullIntent(secrets.token_hex(8), node.engine.info.identity, names, known, private=order.private)
     node.ledger.prepare()
     with node.locks.hold(lock_name(intent), None):
         node.ledger.put_pull(intent)

@@ -47,6 +47,7 @@ class Record:
     stop_timeout: float = 10.0
     doomed: str | None = None  # why it is to be removed; once set, it can never be confirmed
     failure: str | None = None  # why the last removal failed
+    job: str | None = None  # the id of the job whose step or sidecar it is
 
 
 def timestamp(text: object) -> float | None:

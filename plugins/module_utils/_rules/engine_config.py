@@ -23,6 +23,16 @@ class EngineInfo:
     runtimes: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class Wiring:
+    """What a job adds to a spec. ``log_limit`` caps the engine's own copy of the log, in bytes."""
+
+    network: str | None = None
+    aliases: Sequence[str] = ()
+    extra_hosts: Sequence[str] = ()
+    log_limit: int | None = None
+
+
 def attach_mode(asked: str, engine: EngineInfo) -> str:
     """Podman accepts a GPU request that it cannot serve and drops it, so that is refused here."""
     mode = ("cdi" if engine.podman else "nvidia") if asked == "auto" else asked
@@ -100,6 +110,14 @@ def create_body(spec: Spec, record: Record, image: str, tenant: str, mode: str) 
             "DeviceRequests": device_requests,
         },
     }
+
+
+def wired(body: Mapping[str, Any], wiring: Wiring) -> dict[str, Any]:
+    host = _set({"NetworkMode": wiring.network, "ExtraHosts": list(wiring.extra_hosts) or None})
+    if wiring.log_limit:  # the driver too: the host's default may be one that cannot be read back
+        host["LogConfig"] = {"Type": "json-file", "Config": {"max-size": str(wiring.log_limit // 2), "max-file": "2"}}
+    endpoints = {"EndpointsConfig": {wiring.network: {"Aliases": list(wiring.aliases)}}} if wiring.aliases else None
+    return _set({**body, "HostConfig": {**body["HostConfig"], **host}, "NetworkingConfig": endpoints})
 
 
 def already_matches(spec: Spec, container: Container) -> bool:

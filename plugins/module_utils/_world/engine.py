@@ -220,6 +220,35 @@ class Engine:
         except (EngineError, ValueError):
             return []
 
+    def volume_path(self, name: str) -> str | None:
+        """Where the engine keeps a volume's files. None if there is no such volume."""
+        raw = self._unless_gone(f"inspect the volume {name}", lambda c: c.inspect_volume(name))
+        return str(raw.get("Mountpoint") or "") if raw else None
+
+    def create_volume(self, name: str, labels: Mapping[str, str]) -> None:
+        self._call(f"create the volume {name}", lambda c: c.create_volume(name, labels=dict(labels)))
+
+    def volume_users(self) -> dict[str, list[str]]:
+        """The volumes of every container, whoever made it."""
+        rows = self._list(all=True)
+        return {row["Id"]: [mount["Name"] for mount in row.get("Mounts") or () if mount.get("Name")] for row in rows}
+
+    def remove_volume(self, name: str) -> None:
+        """Never by force, so that the engine refuses one that is in use."""
+        self._unless_gone(f"remove the volume {name}", lambda c: c.remove_volume(name))
+
+    def network_id(self, name: str) -> str | None:
+        raw = self._unless_gone(f"inspect the network {name}", lambda c: c.inspect_network(name))
+        return str(raw["Id"]) if raw else None
+
+    def create_network(self, name: str, labels: Mapping[str, str]) -> None:
+        self._call(
+            f"create the network {name}", lambda c: c.create_network(name, labels=dict(labels), check_duplicate=True)
+        )
+
+    def remove_network(self, network_id: str) -> None:
+        self._unless_gone(f"remove the network {network_id[:12]}", lambda c: c.remove_network(network_id))
+
     def image(self, name: str) -> Image | None:
         raw = self._unless_gone(f"inspect {name}", lambda c: c.inspect_image(name))
         return _image(raw) if raw else None

@@ -1,4 +1,4 @@
-"""A tenant's ledger: the SQLite file that alone decides which containers and images are ours."""
+"""A tenant's ledger: the SQLite file that alone decides which containers, images, volumes and networks are ours."""
 
 from __future__ import annotations
 
@@ -22,20 +22,24 @@ MIGRATIONS: Sequence[Sequence[str]] = (
             nonce TEXT PRIMARY KEY, name TEXT NOT NULL, engine TEXT NOT NULL, boot_id TEXT NOT NULL,
             created_at REAL NOT NULL, phase TEXT NOT NULL, id TEXT, shape TEXT NOT NULL, secret_digest TEXT NOT NULL,
             gpus TEXT NOT NULL, deadline REAL, ttl REAL, track INTEGER NOT NULL, adopted INTEGER NOT NULL,
-            stop_timeout REAL NOT NULL, doomed TEXT, failure TEXT)""",
+            stop_timeout REAL NOT NULL, doomed TEXT, failure TEXT, job TEXT)""",
         "CREATE INDEX containers_by_name ON containers (name)",
         """CREATE TABLE pulls (
             token TEXT PRIMARY KEY, engine TEXT NOT NULL, names TEXT NOT NULL, known_ids TEXT NOT NULL,
-            midway INTEGER NOT NULL)""",
+            midway INTEGER NOT NULL, private INTEGER NOT NULL)""",
         """CREATE TABLE images (
             engine TEXT NOT NULL, id TEXT NOT NULL, names TEXT NOT NULL, last_used REAL NOT NULL,
-            PRIMARY KEY (engine, id))""",
+            private INTEGER NOT NULL, PRIMARY KEY (engine, id))""",
+        """CREATE TABLE volumes (
+            name TEXT PRIMARY KEY, engine TEXT NOT NULL, key TEXT NOT NULL, source TEXT NOT NULL,
+            last_used REAL NOT NULL, job TEXT, complete INTEGER NOT NULL, bytes INTEGER NOT NULL)""",
+        "CREATE TABLE networks (name TEXT PRIMARY KEY, engine TEXT NOT NULL, job TEXT NOT NULL)",
         "CREATE TABLE ailments (at REAL NOT NULL, name TEXT NOT NULL, reason TEXT NOT NULL)",
     ),
 )
 
 _JSON_COLUMNS = ("shape", "gpus", "names", "known_ids")
-_FLAG_COLUMNS = ("track", "adopted", "midway")
+_FLAG_COLUMNS = ("track", "adopted", "midway", "private", "complete")
 AILMENT_MEMORY = 24 * 3600
 
 
@@ -48,6 +52,7 @@ class PullIntent:
     names: Sequence[str]
     known_ids: Sequence[str]
     midway: bool = True
+    private: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,33 @@ class ImageRecord:
     id: str
     names: Sequence[str]
     last_used: float
+    private: bool = False  # pulled with a job's own credentials, so it goes once unused
+
+
+@dataclass(frozen=True)
+class VolumeRecord:
+    """Written before the volume is created. Its name has a random part, so that it cannot be a stranger's.
+
+    With ``job`` (a name) it is that job's data, and ``key`` is what the job calls it. Without, it is a download.
+    """
+
+    name: str
+    engine: str
+    key: str
+    source: str
+    last_used: float
+    job: str | None = None
+    complete: bool = False
+    bytes: int = 0
+
+
+@dataclass(frozen=True)
+class NetworkRecord:
+    """Written before the network is created. ``job`` is the job's id, which is also part of the name."""
+
+    name: str
+    engine: str
+    job: str
 
 
 def _cells(values: Mapping[str, Any]) -> list[Any]:
@@ -219,6 +251,25 @@ class Ledger:
 
     def forget_image(self, image: ImageRecord) -> None:
         self._write("DELETE FROM images WHERE engine = ? AND id = ?", image.engine, image.id)
+
+    def volumes(self) -> list[VolumeRecord]:
+        return [VolumeRecord(**row) for row in self._select([field.name for field in fields(VolumeRecord)], "volumes")]
+
+    def put_volume(self, volume: VolumeRecord) -> None:
+        self._put("volumes", asdict(volume))
+
+    def forget_volume(self, volume: VolumeRecord) -> None:
+        self._write("DELETE FROM volumes WHERE name = ?", volume.name)
+
+    def networks(self) -> list[NetworkRecord]:
+        keys = [field.name for field in fields(NetworkRecord)]
+        return [NetworkRecord(**row) for row in self._select(keys, "networks")]
+
+    def put_network(self, network: NetworkRecord) -> None:
+        self._put("networks", asdict(network))
+
+    def forget_network(self, network: NetworkRecord) -> None:
+        self._write("DELETE FROM networks WHERE name = ?", network.name)
 
     def note_ailment(self, name: str, reason: str, now: float) -> None:
         with self.transaction():
