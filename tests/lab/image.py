@@ -9,6 +9,7 @@ from pathlib import Path
 from docker.errors import ImageNotFound
 
 PACKAGES = (
+    "aardvark-dns",
     "apache2-utils",
     "busybox-static",
     "ca-certificates",
@@ -23,6 +24,8 @@ PACKAGES = (
     "procps",
     "python3",
     "python3-docker",
+    "python3-websockets",
+    "rclone",
     "tini",
 )
 LEFT_OUT = ("./dev/*", "./usr/share/doc", "./usr/share/locale", "./usr/share/man", "./var/cache/apt/archives/*.deb")
