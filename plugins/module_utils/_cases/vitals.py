@@ -1,0 +1,62 @@
+"""Takes a sample of the host's vital signs."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from .._rules.errors import Failure
+from .._rules.vitals import Cgroup, GpuVitals, Space, Vitals, of_inventory
+from .._world import cgroups, host, nvidia
+from .._world.bounded import Call
+from .node import Node
+
+TIMEOUT = 3.0  # for files and disks
+SMI_REST = 300.0  # a hung nvidia-smi may be beyond SIGKILL, so do not start another with every sample
+
+_hung: dict[str | None, tuple[float, str]] = {}  # by program: until when it rests, and its error
+
+
+def _gpus(timeout: float, fresh: bool) -> tuple[list[GpuVitals] | None, str | None]:
+    program, began = nvidia.find(), time.monotonic()
+    if program is None:
+        return None, None
+    until, error = _hung.get(program, (began, ""))
+    if began < until and not fresh:
+        return None, error
+    try:
+        gpus = of_inventory(nvidia.read(timeout))
+    except Failure as failure:
+        error = " ".join(failure.message.split())[:300]
+        if time.monotonic() - began >= timeout:
+            _hung[program] = (time.monotonic() + SMI_REST, error)
+        return None, error
+    _hung.pop(program, None)
+    return gpus, None
+
+
+def sample(node: Node, paths: Sequence[str] = (), pids: Sequence[int] = (), *, fresh: bool = False) -> dict[str, Any]:
+    """Never raises. The cgroup is that of the first of ``pids`` that lives, else ours.
+
+    It takes at most the node's ``smi_timeout`` and ``TIMEOUT``. ``fresh`` asks even an nvidia-smi that hung lately.
+    """
+    now, uptime = round(time.time(), 2), host.uptime()
+    gpus = Call("nvidia-smi", partial(_gpus, node.smi_timeout, fresh), node.smi_timeout + TIMEOUT)
+    cgroup = Call("cgroup", partial(cgroups.memory, pids), TIMEOUT)
+    disks = {path: Call(f"disk {path}", partial(host.space, path), TIMEOUT) for path in map(str, paths)}
+    available, total = host.memory()
+    cards, gpu_error = gpus.result() or (None, "nvidia-smi gave no answer.")
+    return Vitals(
+        time=now,
+        boot_id=host.boot_id(),
+        uptime=uptime,
+        pid1_start=host.pid1_start(),
+        memory_available=available,
+        memory_total=total,
+        cgroup=cgroup.result() or Cgroup(),
+        disks=[call.result() or Space(path) for path, call in disks.items()],
+        gpus=cards,
+        gpu_error=gpu_error,
+    ).as_dict()

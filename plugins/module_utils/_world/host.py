@@ -1,0 +1,64 @@
+"""The host's memory, disks and age. What cannot be read is None."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from .._rules.vitals import Space
+
+PROC = Path("/proc")
+_HOST_PID_NAMESPACE = 0xEFFFFFFC  # the kernel's fixed inode number for its first one
+
+
+def read(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8", errors="replace")
+    except OSError:
+        return ""
+
+
+def counters(path: Path) -> dict[str, int]:
+    """A file of names and numbers, such as meminfo."""
+    return {name: int(count) for name, count in re.findall(r"^(\w+):? +([0-9]+)", read(path), re.MULTILINE)}
+
+
+def memory(proc: Path = PROC) -> tuple[int | None, int | None]:
+    """Available and total bytes."""
+    found = {name: count * 1024 for name, count in counters(proc / "meminfo").items()}
+    return found.get("MemAvailable"), found.get("MemTotal")
+
+
+def boot_id(proc: Path = PROC) -> str | None:
+    return read(proc / "sys/kernel/random/boot_id").strip() or None
+
+
+def uptime() -> float | None:
+    """On the clock of process starts. Some pods show their own age in /proc/uptime."""
+    with suppress(OSError, AttributeError):
+        return round(time.clock_gettime(time.CLOCK_BOOTTIME), 2)
+    return None
+
+
+def pid1_start(proc: Path = PROC) -> float | None:
+    """Seconds after boot, which no setting of the clock moves."""
+    with suppress(IndexError, ValueError):
+        return int(read(proc / "1/stat").rpartition(")")[2].split()[19]) / os.sysconf("SC_CLK_TCK")
+    return None
+
+
+def shares_kernel_pids() -> bool:
+    """False in a pod, whose pids are not those of the kernel's log."""
+    with suppress(OSError):
+        return os.stat(PROC / "self/ns/pid").st_ino == _HOST_PID_NAMESPACE
+    return False
+
+
+def space(path: str) -> Space:
+    """Raises OSError, and can hang. Some file systems count no inodes, and some no blocks."""
+    stats = os.statvfs(path)
+    free, size = (stats.f_bavail * stats.f_frsize, stats.f_blocks * stats.f_frsize) if stats.f_blocks else (None, None)
+    return Space(path, free, size, stats.f_favail if stats.f_files else None)
