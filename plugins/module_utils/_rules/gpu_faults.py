@@ -37,7 +37,9 @@ def _symptoms(scene: Scene, slots: set[str]) -> list[str]:
                 new = [problem for problem in gpu.problems if (gpu.bus_id, problem) not in old]
                 found += [f"GPU {gpu.uuid or gpu.bus_id}: {problem}." for problem in new]
         listed = {gpu.uuid for gpu in sample.gpus or ()}
-        found += [f"nvidia-smi no longer lists {uuid}." for uuid in scene.case.gpus if uuid not in listed]
+        seen = {gpu.uuid for earlier in scene.earlier for gpu in earlier.gpus or ()}
+        missing = [uuid for uuid in scene.case.gpus if uuid not in listed and (uuid in seen or None in listed)]
+        found += [f"nvidia-smi no longer lists {uuid}." for uuid in missing]
     return found
 
 
