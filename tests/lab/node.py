@@ -1,6 +1,7 @@
 """One GPU host of the lab."""
 
 import json
+import subprocess
 import uuid
 
 from .container import Container
@@ -40,6 +41,13 @@ class Node(Container):
 
     def start_engine(self):
         self.run("/lab/engine start", timeout=120)
+
+    def restart(self):
+        """As a pod's restart: every process is killed, and the disk and the boot id stay."""
+        key = self.read("/root/.ssh/authorized_keys")
+        subprocess.run(["docker", "restart", "-t", "0", self.id], check=True, capture_output=True, timeout=120)
+        self.run("/lab/boot-node", input=key)
+        self.start_engine()
 
     def reset(self):
         """Put the node back as it was when the lab came up."""
