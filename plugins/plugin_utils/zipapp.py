@@ -15,7 +15,8 @@ def build() -> bytes:
     """The same sources give the same bytes on every controller."""
     files = {"__main__.py": MAIN, "gpufleet/__init__.py": b""}
     for layer in LAYERS:
-        files.update({f"gpufleet/{layer}/{path.name}": path.read_bytes() for path in (SOURCE / layer).glob("*.py")})
+        for path in (SOURCE / layer).rglob("*.py"):
+            files[f"gpufleet/{path.relative_to(SOURCE)}"] = path.read_bytes()
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name in sorted(files):

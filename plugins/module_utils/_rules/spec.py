@@ -6,7 +6,7 @@ import hashlib
 import json
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,7 @@ from . import fields, units
 from .bindings import Port, parse_ports, parse_volumes
 from .errors import invalid
 from .gpus import GPU_KEYS, GpuRequest, parse_request
+from .health import Health, parse_health
 from .references import Auth, Reference, parse_auth, parse_reference
 
 DEFAULT_RESTART = "unless-stopped"
@@ -21,30 +22,12 @@ PULL_POLICIES = ("missing", "always", "never")
 VISIBILITY_VARIABLES = ("NVIDIA_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 LIMITS = {"pull_stall_timeout": "3m", "boot_timeout": "30m", "startup_timeout": "10m"}
 
-HEALTH_KEYS = ("port", "path", "method", "headers", "body", "status", "interval", "timeout")
 SPEC_KEYS = (
     *("name", "image", "command", "entrypoint", "env", "secret_env", "workdir", "user", "ports", "volumes"),
     *("shm_size", "memory", "restart", "pull", "runtime", "auth", "health", "ttl", "track", "stop_timeout"),
     *GPU_KEYS,
     *LIMITS,
 )
-
-
-@dataclass(frozen=True)
-class Health:
-    """An HTTP request, or without ``path`` a TCP connection, to a port of the container."""
-
-    port: int
-    path: str | None = None
-    method: str = "GET"
-    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
-    body: str | None = None
-    status: tuple[int, ...] = ()
-    interval: float = 1.0
-    timeout: float = 5.0
-
-    def accepts(self, status: int) -> bool:
-        return status in self.status if self.status else 200 <= status < 400
 
 
 @dataclass(frozen=True)
@@ -107,7 +90,7 @@ class Spec:
         return hashlib.sha256(json.dumps([salt, sorted(self.secret_env.items())]).encode()).hexdigest()
 
 
-def _words(value: object, what: str) -> tuple[str, ...]:
+def parse_words(value: object, what: str) -> tuple[str, ...]:
     if not isinstance(value, str):
         return fields.texts(value, what)
     try:
@@ -116,7 +99,7 @@ def _words(value: object, what: str) -> tuple[str, ...]:
         raise invalid(f"{what}: {error}. Close the quote, or write a list of arguments.") from None
 
 
-def _environment(value: object, what: str) -> dict[str, str]:
+def parse_environment(value: object, what: str) -> dict[str, str]:
     variables = fields.variables(value, what)
     for name in VISIBILITY_VARIABLES:
         if name in variables:
@@ -124,49 +107,11 @@ def _environment(value: object, what: str) -> dict[str, str]:
     return variables
 
 
-def _restart(value: object, what: str) -> str:
+def parse_restart(value: object, what: str) -> str:
     policy = "no" if value is False else fields.text(value, what)
     if not re.fullmatch(r"no|always|unless-stopped|on-failure(:[0-9]{1,6})?", policy):
         raise invalid(f"{what}: {policy[:40]!r} must be no, always, unless-stopped or on-failure[:tries].")
     return policy
-
-
-def _health_port(raw: Mapping[str, Any], what: str, ports: tuple[Port, ...]) -> int:
-    published = [port for port in ports if port.protocol == "tcp"]
-    if "port" not in raw:
-        if not published:
-            raise invalid(f"{what} needs a port, since the container publishes none.")
-        return published[0].container
-    number = fields.whole(raw["port"], f"{what}.port", 1, 65535)
-    if any(port.container == number for port in published):
-        return number
-    return next((port.container for port in published if port.host == str(number)), number)
-
-
-def _health(value: object, what: str, ports: tuple[Port, ...]) -> Health:
-    raw = fields.mapping(value, what, HEALTH_KEYS)
-    path = fields.text(raw["path"], f"{what}.path") if "path" in raw else None
-    if path is None and raw.keys() & {"method", "headers", "body", "status"}:
-        raise invalid(f"{what}: method, headers, body and status need a path. Add path: /.")
-    if path is not None and not re.fullmatch(r"/[!-~]*", path):
-        raise invalid(f"{what}.path must start with / and be URL-encoded, as in /health.")
-    headers = fields.variables(raw.get("headers", {}), f"{what}.headers")
-    if not all(re.fullmatch(r"[\w-]+:[ -~]*", f"{name}:{item}", re.ASCII) for name, item in headers.items()):
-        raise invalid(f"{what}.headers must each be one line of ASCII.")
-    method = str(raw.get("method", "GET")).upper()
-    return Health(
-        port=_health_port(raw, what, ports),
-        path=path,
-        method=fields.choice(method, f"{what}.method", ("GET", "HEAD", "POST", "PUT", "OPTIONS")),
-        headers=headers,
-        body=fields.text(raw["body"], f"{what}.body") if "body" in raw else None,
-        status=tuple(
-            fields.whole(code, f"{what}.status", 100, 599)
-            for code in fields.texts(raw.get("status", []), f"{what}.status")
-        ),
-        interval=units.bound(raw.get("interval", 1), f"{what}.interval"),
-        timeout=units.bound(raw.get("timeout", 5), f"{what}.timeout"),
-    )
 
 
 def parse_name(value: object, what: str) -> str:
@@ -184,30 +129,35 @@ def parse_spec(value: object, limits: Mapping[str, Any] | None = None) -> Spec:
     raw = {**LIMITS, **inherited, **fields.mapping(value, name, SPEC_KEYS)}
     if "image" not in raw:
         raise invalid(f"{name} needs an image.")
+    return build_spec(name, raw, lambda key: f"{name}: {key}")
+
+
+def build_spec(name: str, raw: Mapping[str, Any], at: Callable[[str], str]) -> Spec:
+    """``at`` gives a key's path, for messages."""
 
     def read(key: str, parser: Any, default: Any = None) -> Any:
-        return parser(raw[key], f"{name}: {key}") if key in raw else default
+        return parser(raw[key], at(key)) if key in raw else default
 
     ports = read("ports", parse_ports, ())
     spec = Spec(
         name=name,
         image=read("image", parse_reference),
-        command=read("command", _words),
-        entrypoint=read("entrypoint", _words),
-        env=read("env", _environment, {}),
-        secret_env=read("secret_env", _environment, {}),
+        command=read("command", parse_words),
+        entrypoint=read("entrypoint", parse_words),
+        env=read("env", parse_environment, {}),
+        secret_env=read("secret_env", parse_environment, {}),
         workdir=read("workdir", fields.text),
         user=read("user", fields.text),
         ports=ports,
         volumes=read("volumes", parse_volumes, ()),
         shm_size=read("shm_size", units.size),
         memory=read("memory", units.size),
-        restart=read("restart", _restart, DEFAULT_RESTART),
+        restart=read("restart", parse_restart, DEFAULT_RESTART),
         runtime=read("runtime", fields.text),
-        gpus=parse_request(raw, f"{name}: "),
-        pull=fields.choice(raw.get("pull", "missing"), f"{name}: pull", PULL_POLICIES),
+        gpus=parse_request(raw, at("")),
+        pull=fields.choice(raw.get("pull", "missing"), at("pull"), PULL_POLICIES),
         auth=read("auth", parse_auth),
-        health=_health(raw["health"], f"{name}: health", ports) if "health" in raw else None,
+        health=parse_health(raw["health"], at("health"), ports) if "health" in raw else None,
         ttl=read("ttl", units.limit),
         track=read("track", fields.flag, True),
         stop_timeout=read("stop_timeout", units.bound, 10.0),
@@ -216,9 +166,9 @@ def parse_spec(value: object, limits: Mapping[str, Any] | None = None) -> Spec:
         startup_timeout=read("startup_timeout", units.limit),
     )
     if both := sorted(spec.env.keys() & spec.secret_env.keys()):
-        raise invalid(f"{name}: {both[0]} is in both env and secret_env. Keep one.")
+        raise invalid(f"{at('env')}: {both[0]} is in both env and secret_env. Keep one.")
     if spec.workdir and not spec.workdir.startswith("/"):
-        raise invalid(f"{name}: workdir must be an absolute path.")
+        raise invalid(f"{at('workdir')} must be an absolute path.")
     if spec.ttl and not spec.track:
         raise invalid(f"{name}: ttl has no effect with track: false, which resync never reaps. Keep one.")
     return spec

@@ -6,7 +6,7 @@ import socket
 from contextlib import closing
 from http.client import HTTPConnection, HTTPException
 
-from .._rules.spec import Health
+from .._rules.health import Health
 
 #: Docker's proxy accepts on a published port and then hangs up if nothing listens behind it.
 HANGUP_WINDOW = 0.3

@@ -1,0 +1,171 @@
+"""Reads a definition in the collection's own format."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from .. import fields, units
+from ..bindings import parse_volumes
+from ..errors import invalid
+from ..gpus import GPU_KEYS, GpuRequest, parse_request
+from ..spec import parse_environment, parse_words
+from . import graph, placeholders
+from .bodies import BODY_KEYS, below, parse_body, parse_id
+from .captures import parse_captures
+from .model import ALL_GPUS, JOB_MOUNT, MAX_STEPS, Body, Facts, File, Job, Step
+from .outputs import parse_outputs
+
+JOB_KEYS = ("steps", "name", "env", "secret_env", *GPU_KEYS, "volumes", "files", "outputs")
+STEP_KEYS = ("id", *graph.EDGES, "timeout", "retries", "results", *GPU_KEYS, *BODY_KEYS)
+FILE_KEYS = ("src", "dest", "content", "mode")
+#: The keys, of a step or a sidecar, in which placeholders are filled.
+FILLED_KEYS = ("image", "command", "entrypoint", "script", "env", "workdir")
+
+_INSTEAD = {"name": "id", "ttl": "timeout", "depends_on": "needs", "cmd": "command", "run": "script"}
+_SHELL_WORDS = frozenset({"&&", "||", "|", ";", ">", ">>", "<", "2>&1", "&"})
+
+
+def _file(value: object, what: str) -> File:
+    raw: dict[str, Any] = fields.mapping(value, what, FILE_KEYS) if isinstance(value, Mapping) else {"src": value}
+    if ("src" in raw) == ("content" in raw) or ("content" in raw and "dest" not in raw):
+        raise invalid(f"{what} must be a path, or have src, or have content and dest.")
+    src = fields.text(raw["src"], f"{what}.src") if "src" in raw else None
+    if src == "":
+        raise invalid(f"{what} is empty. Give the path of a file or a folder.")
+    plain = posixpath.normpath(src or ".")
+    default = posixpath.basename(plain) if plain.startswith(("/", "..", "~")) else plain
+    dest = posixpath.normpath(posixpath.join(JOB_MOUNT, fields.text(raw.get("dest", default), f"{what}.dest")))
+    if not f"{dest}/".startswith(f"{JOB_MOUNT}/") or (dest == JOB_MOUNT and src is None):
+        raise invalid(f"{what}.dest must be a path inside the job's folder, such as data/train.csv.")
+    if not isinstance(raw.get("content", ""), str):
+        raise invalid(f"{what}.content must be text. Put the value in quotes.")
+    if "mode" in raw and not (isinstance(raw["mode"], str) and re.fullmatch(r"0?[0-7]{3}", raw["mode"])):
+        raise invalid(f'{what}.mode must be octal text in quotes, such as "0755".')
+    mode = int(raw["mode"], 8) if "mode" in raw else None
+    return File(posixpath.relpath(dest, JOB_MOUNT), src, raw.get("content"), mode)
+
+
+def _files(value: object) -> tuple[File, ...]:
+    items = value if isinstance(value, list) else [value]
+    if len(items) > fields.MAX_ITEMS:
+        raise invalid(f"files has more than {fields.MAX_ITEMS} items. Name their folder instead.")
+    return tuple(_file(item, f"files[{index}]") for index, item in enumerate(items))
+
+
+def _filled(raw: Mapping[str, Any], value_of: Any) -> dict[str, Any]:
+    filled = {key: placeholders.fill(value, value_of) if key in FILLED_KEYS else value for key, value in raw.items()}
+    if isinstance(raw.get("sidecars"), list):
+        filled["sidecars"] = [_filled(x, value_of) if isinstance(x, Mapping) else x for x in raw["sidecars"]]
+    return filled
+
+
+def _has_late_image(raw: Mapping[str, Any]) -> bool:
+    return any(placeholders.find(raw.get("image"), ""))
+
+
+class _Reader:
+    def __init__(self, raw: Mapping[str, Any], settings: Mapping[str, Any], gpus: GpuRequest | None) -> None:
+        self.settings = settings
+        self.gpus = gpus
+        self.env = parse_environment(raw.get("env", {}), "env")
+        self.secret_env = parse_environment(raw.get("secret_env", {}), "secret_env")
+        volumes = fields.texts(raw.get("volumes", []), "volumes")
+        self.declared = frozenset(fields.name(item, "volumes") for item in volumes if not {":", "/"} & set(item))
+        self.mounts = parse_volumes([item for item in volumes if item not in self.declared], "volumes")
+        self.has_files = bool(raw.get("files"))
+        self.warnings: list[str] = []
+        self.uses: dict[str, list[tuple[str, str]]] = {}  # each step's placeholders
+
+    def _whole(self, given: Mapping[str, Any], path: str) -> dict[str, Any]:
+        """With what the job gives to all, and with commands split, so that no value can add an argument."""
+        raw = {key: value for key, value in given.items() if value is not None}
+        for key in ("command", "entrypoint"):
+            if isinstance(raw.get(key), str):
+                text, raw[key] = raw[key].split(), list(parse_words(raw[key], f"{path}.{key}"))
+                if word := next((word for word in raw[key] if word in _SHELL_WORDS and word in text), None):
+                    self.warnings.append(f"{path}.{key}: no shell runs it, so {word} is only an argument. Use script.")
+        env = parse_environment(raw.get("env", {}), f"{path}.env")
+        own_secrets = parse_environment(raw.get("secret_env", {}), f"{path}.secret_env")
+        shared = {**self.secret_env, **self.settings.get("secret_env", {})}
+        secrets = {**{name: value for name, value in shared.items() if name not in env}, **own_secrets}
+        raw.update(env={**{k: v for k, v in self.env.items() if k not in secrets}, **env}, secret_env=secrets)
+        if "image" in raw:
+            own = parse_volumes(raw.get("volumes", []), f"{path}.volumes")
+            targets = {item.split(":")[:2][-1] for item in own}
+            raw["volumes"] = [*(item for item in self.mounts if item.split(":")[:2][-1] not in targets), *own]
+        if isinstance(raw.get("sidecars"), list):
+            raw["sidecars"] = [
+                self._whole(item, f"{path}.sidecars[{index}]") if isinstance(item, Mapping) else item
+                for index, item in enumerate(raw["sidecars"])
+            ]
+        return raw
+
+    def _placeholders(self, raw: Mapping[str, Any], path: str) -> list[tuple[str, str]]:
+        found = []
+        for key in raw.keys() - {"sidecars", "secret_env"}:
+            uses = list(placeholders.find(raw[key], f"{path}.{key}"))
+            if uses and key not in FILLED_KEYS:
+                raise invalid(f"{uses[0][1]}: placeholders are filled only in {', '.join(FILLED_KEYS)}.")
+            found += uses
+        for index, item in enumerate(raw["sidecars"] if isinstance(raw.get("sidecars"), list) else ()):
+            found += self._placeholders(item, f"{path}.sidecars[{index}]") if isinstance(item, Mapping) else []
+        return sorted(found)
+
+    def step(self, value: object, path: str) -> Step:
+        for key in _INSTEAD.keys() & (value.keys() if isinstance(value, Mapping) else set()):
+            raise invalid(f"{path}: unknown key {key!r}. Did you mean {_INSTEAD[key]}?")
+        given = fields.mapping(value, path, STEP_KEYS)
+        step_id, at = parse_id(given.get("id"), f"{path}.id"), below(path)
+        raw = self._whole({key: item for key, item in given.items() if key in BODY_KEYS}, path)
+        if self.has_files and "command" in raw:
+            raw.setdefault("workdir", ".")
+        self.uses[step_id] = self._placeholders(raw, path)
+        body = parse_body(_filled(raw, lambda _name: "0"), at, self.settings)
+
+        def fill(facts: Facts) -> Body:
+            return parse_body(_filled(raw, placeholders.lookup(facts)), at, self.settings)
+
+        late = {"image": _has_late_image(raw), "sidecars": any(map(_has_late_image, raw.get("sidecars", ())))}
+        return Step(
+            id=step_id,
+            path=path,
+            body=body,
+            fill=fill,
+            late=frozenset(key for key in late if late[key]),
+            needs=fields.texts(given.get("needs", []), at("needs")),
+            needs_ready=fields.texts(given.get("needs_ready", []), at("needs_ready")),
+            after=fields.texts(given.get("after", []), at("after")),
+            stops_with=fields.texts(given.get("stops_with", []), at("stops_with")),
+            timeout=units.limit(given.get("timeout"), at("timeout")),
+            retries=fields.whole(given.get("retries", 0), at("retries"), 0, 10**6),
+            results=parse_captures(given.get("results", {}), at("results")),
+            gpus=parse_request(given, at("")) if given.keys() & set(GPU_KEYS) else self.gpus and ALL_GPUS,
+        )
+
+
+def parse(document: Mapping[str, Any], settings: Mapping[str, Any]) -> Job:
+    """``settings`` holds the task's time limits, ``secret_env`` and ``gpus`` (a request that overrides the job's)."""
+    raw = fields.mapping(document, "the definition", JOB_KEYS)
+    if not isinstance(raw.get("steps"), list) or not 0 < len(raw["steps"]) <= MAX_STEPS:
+        raise invalid(f"steps must be a list of 1 to {MAX_STEPS} steps, each with an id.")
+    own_gpus = parse_request(raw)
+    reader = _Reader(raw, settings, settings.get("gpus") or own_gpus)
+    job = Job(
+        steps=tuple(reader.step(item, f"steps[{index}]") for index, item in enumerate(raw["steps"])),
+        name=fields.name(raw["name"], "name") if "name" in raw else None,
+        gpus=reader.gpus,
+        volumes=reader.declared,
+        files=_files(raw.get("files", [])),
+        outputs=parse_outputs(raw.get("outputs", []), "outputs"),
+        warnings=tuple(reader.warnings),
+    )
+    graph.check(job)
+    ended = graph.ended_before(job)
+    for step in job.steps:
+        running = graph.started_before(job, step) if reader.uses[step.id] else set()
+        for name, path in reader.uses[step.id]:
+            placeholders.check(name, path, job, ended[step.id], running)
+    return job

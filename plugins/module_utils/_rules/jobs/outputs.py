@@ -1,0 +1,45 @@
+"""Outputs: the paths that a job hands back, and where on the host they are."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Iterable
+
+from .. import fields
+from ..errors import invalid
+from .model import JOB_MOUNT
+
+MAX_OUTPUTS = 1000
+
+
+def parse_outputs(value: object, what: str) -> tuple[str, ...]:
+    """Each is absolute, or else below the job's folder."""
+    items, found = fields.texts(value, what), []
+    if len(items) > MAX_OUTPUTS:
+        raise invalid(f"{what} has more than {MAX_OUTPUTS} items. Name their folder instead.")
+    for index, text in enumerate(items):
+        path = posixpath.normpath(re.sub(r"^/+", "/", text))
+        if not text or ".." in text.split("/") or fixed_part(path) == "/":
+            raise invalid(f"{what}[{index}] must name a file or folder, without '..', such as checkpoints or /out.")
+        inside = below(path, JOB_MOUNT)
+        found.append(path if inside is None else inside)
+    return tuple(dict.fromkeys(found))
+
+
+def below(path: str, folder: str) -> str | None:
+    """The rest of an absolute path that is in the folder."""
+    if not path.startswith("/") or not f"{path}/".startswith(f"{folder.rstrip('/')}/"):
+        return None
+    return posixpath.relpath(path, folder)
+
+
+def fixed_part(pattern: str) -> str:
+    """What comes before the first part with a wildcard."""
+    wild = re.search(r"[*?\[]", pattern)
+    return posixpath.dirname(pattern[: wild.start()]) if wild else pattern
+
+
+def mount_of(pattern: str, targets: Iterable[str]) -> str | None:
+    """The innermost target that holds an absolute output."""
+    return max((target for target in targets if below(pattern, target) is not None), key=len, default=None)

@@ -1,0 +1,97 @@
+"""From a task's arguments to a checked job, and whether two requests are for the same job."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from .. import fields, units
+from ..errors import Failure, invalid, scrub
+from ..gpus import GPU_KEYS, parse_request
+from ..references import Reference, parse_mirrors
+from ..resources import parse_helper_images
+from ..spec import LIMITS, parse_environment
+from . import native, shares
+from .model import Job
+
+#: The arguments that a supervisor needs, beside the node's own.
+KEYS = (
+    *("definition", "secret_env", "tunnel", "files_digest", *GPU_KEYS, *LIMITS),
+    *("mirrors", "helper_images", "pull_attempts", "confirm_timeout", "log_limit", "endpoint_host"),
+)
+LOG_LIMIT = "100MiB"
+MIN_LOG_LIMIT = 64 * 1024
+
+
+@dataclass(frozen=True)
+class Request:
+    job: Job
+    demand: shares.Demand | None
+    mirrors: tuple[str, ...]
+    helper_images: Mapping[str, Reference]
+    pull_attempts: int
+    confirm_timeout: float
+    log_limit: int
+    endpoint_host: str
+    limits: Mapping[str, Any]
+    parts: Mapping[str, Any] = field(repr=False)  # what makes it this job and no other
+
+    def digests(self, salt: str) -> dict[str, str]:
+        """Job folders store these, so they are a format: an empty part is left out, and may be added later."""
+        texts = {name: json.dumps([salt, part], sort_keys=True) for name, part in self.parts.items() if part}
+        return {name: hashlib.sha256(text.encode()).hexdigest() for name, text in texts.items()}
+
+    def differences(self, digests: Mapping[str, str], salt: str) -> list[str]:
+        own = self.digests(salt)
+        return sorted(name for name in {*own, *digests} if own.get(name) != digests.get(name))
+
+
+def _document(text: str) -> dict[str, Any]:
+    """Without the keys that are for people and editors."""
+    document = json.loads(text)
+    if not isinstance(document, dict):
+        raise invalid("The definition must be a mapping with steps, or with ops in Nosana's format.")
+    return {key: value for key, value in document.items() if not re.match(r"\$schema$|_comment|x-", key)}
+
+
+def _job(document: Mapping[str, Any], settings: Mapping[str, Any]) -> Job:
+    try:
+        return native.parse(document, settings)
+    except Failure as failure:  # a message may quote a value that a secret was pasted into
+        secrets = [secret for secret in settings["secret_env"].values() if len(secret) >= 4]
+        raise Failure(failure.reason, scrub(failure.message, secrets)) from None
+
+
+def parse(args: Mapping[str, Any]) -> Request:
+    """``args['definition']`` is JSON, as the action plugin writes it."""
+    given = {key: args[key] for key in KEYS if args.get(key) is not None}
+    document, gpus = _document(given["definition"]), parse_request(given)
+    limits = {key: given.get(key, default) for key, default in LIMITS.items()}
+    for key, value in limits.items():
+        units.limit(value, key)
+    secret_env = parse_environment(given.get("secret_env", {}), "secret_env")
+    job = _job(document, {**limits, "secret_env": secret_env, "gpus": gpus})
+    log_limit = units.size(given.get("log_limit", LOG_LIMIT), "log_limit")
+    if log_limit < MIN_LOG_LIMIT:
+        raise invalid("log_limit must be at least 64KiB.")
+    return Request(
+        job=job,
+        demand=shares.demand(job),
+        mirrors=parse_mirrors(given.get("mirrors")),
+        helper_images=parse_helper_images(given.get("helper_images"), "helper_images"),
+        pull_attempts=fields.whole(given.get("pull_attempts", 1), "pull_attempts", 1, 100),
+        confirm_timeout=units.bound(given.get("confirm_timeout", "5m"), "confirm_timeout"),
+        log_limit=log_limit,
+        endpoint_host=str(given.get("endpoint_host") or "127.0.0.1"),
+        limits=limits,
+        parts={
+            "definition": document,
+            "secret_env": secret_env,
+            "files": given.get("files_digest"),
+            "GPU options": gpus and gpus.as_dict(),
+        },
+    )
