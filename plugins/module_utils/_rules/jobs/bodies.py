@@ -13,6 +13,7 @@ from ..errors import invalid
 from ..health import STEP_HEALTH_KEYS, Health, parse_health
 from ..resources import parse_resources
 from ..spec import LIMITS, Spec, build_spec, parse_environment, parse_restart, parse_words
+from . import tunnel
 from .model import JOB_MOUNT, PLAIN_ID, Body, Process
 
 #: Long enough to write a checkpoint. It is only waited out by a step that ignores the signal.
@@ -125,6 +126,13 @@ def _check_mounts(body: Body, at: At) -> None:
             raise invalid(f"{at(key)}: {JOB_MOUNT} is where the job's own folder is. Choose another target.")
 
 
+def _check_tunnel(body: Body, at: At) -> None:
+    if not 0 < sum(port.protocol == "tcp" for port in body.program.ports) <= tunnel.MAX_PORTS:
+        raise invalid(f"{at('tunnel')} publishes from 1 to {tunnel.MAX_PORTS} TCP ports. List them in ports.")
+    if tunnel.SIDECAR_ID in body.sidecars:
+        raise invalid(f"{at('sidecars')}: {tunnel.SIDECAR_ID} is the id of the tunnel's own sidecar. Choose another.")
+
+
 def parse_body(given: Mapping[str, Any], at: At, limits: Mapping[str, Any]) -> Body:
     """``given`` has keys of ``BODY_KEYS``, with values. ``limits`` holds the task's, which a step's own override."""
     inherited = {key: limits[key] for key in LIMITS if limits.get(key) is not None}
@@ -138,7 +146,7 @@ def parse_body(given: Mapping[str, Any], at: At, limits: Mapping[str, Any]) -> B
         sidecars=_sidecars(raw.get("sidecars", []), at("sidecars"), raw),
         tunnel=fields.choice(raw["tunnel"], at("tunnel"), TUNNELS) if "tunnel" in raw else None,
     )
-    if body.tunnel and not program.ports:
-        raise invalid(f"{at('tunnel')} has nothing to publish. List the step's ports.")
+    if body.tunnel:
+        _check_tunnel(body, at)
     _check_mounts(body, at)
     return body

@@ -124,6 +124,8 @@ class _Reader:
             raw.setdefault("workdir", ".")
         self.uses[step_id] = self._placeholders(raw, path)
         body = parse_body(_filled(raw, lambda _name: "0"), at, self.settings)
+        if body.tunnel and not self.settings.get("tunnel"):
+            raise invalid(f"{at('tunnel')} needs your frp server. Set the option tunnel (gpufleet_tunnel in the role).")
 
         def fill(facts: Facts) -> Body:
             return parse_body(_filled(raw, placeholders.lookup(facts)), at, self.settings)
@@ -147,7 +149,7 @@ class _Reader:
 
 
 def parse(document: Mapping[str, Any], settings: Mapping[str, Any]) -> Job:
-    """``settings`` holds the task's time limits, ``secret_env`` and ``gpus`` (a request that overrides the job's)."""
+    """``settings`` holds the task's time limits, ``secret_env``, ``tunnel`` and ``gpus``, which overrides the job's."""
     raw = fields.mapping(document, "the definition", JOB_KEYS)
     if not isinstance(raw.get("steps"), list) or not 0 < len(raw["steps"]) <= MAX_STEPS:
         raise invalid(f"steps must be a list of 1 to {MAX_STEPS} steps, each with an id.")
@@ -157,6 +159,7 @@ def parse(document: Mapping[str, Any], settings: Mapping[str, Any]) -> Job:
         steps=tuple(reader.step(item, f"steps[{index}]") for index, item in enumerate(raw["steps"])),
         name=fields.name(raw["name"], "name") if "name" in raw else None,
         gpus=reader.gpus,
+        more_secrets=tuple(settings["tunnel"].secrets if settings.get("tunnel") else ()),
         volumes=reader.declared,
         files=_files(raw.get("files", [])),
         outputs=parse_outputs(raw.get("outputs", []), "outputs"),

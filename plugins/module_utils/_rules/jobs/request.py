@@ -17,6 +17,7 @@ from ..resources import parse_helper_images
 from ..spec import LIMITS, parse_environment
 from . import native, shares
 from .model import Job
+from .tunnel import Tunnel, parse_tunnel
 
 #: The arguments that a supervisor needs, beside the node's own.
 KEYS = (
@@ -38,6 +39,7 @@ class Request:
     log_limit: int
     endpoint_host: str
     limits: Mapping[str, Any]
+    tunnel: Tunnel | None
     parts: Mapping[str, Any] = field(repr=False)  # what makes it this job and no other
 
     def digests(self, salt: str) -> dict[str, str]:
@@ -74,7 +76,8 @@ def parse(args: Mapping[str, Any]) -> Request:
     for key, value in limits.items():
         units.limit(value, key)
     secret_env = parse_environment(given.get("secret_env", {}), "secret_env")
-    job = _job(document, {**limits, "secret_env": secret_env, "gpus": gpus})
+    tunnel = parse_tunnel(given.get("tunnel"), "tunnel")
+    job = _job(document, {**limits, "secret_env": secret_env, "gpus": gpus, "tunnel": tunnel})
     log_limit = units.size(given.get("log_limit", LOG_LIMIT), "log_limit")
     if log_limit < MIN_LOG_LIMIT:
         raise invalid("log_limit must be at least 64KiB.")
@@ -88,6 +91,7 @@ def parse(args: Mapping[str, Any]) -> Request:
         log_limit=log_limit,
         endpoint_host=str(given.get("endpoint_host") or "127.0.0.1"),
         limits=limits,
+        tunnel=tunnel,
         parts={
             "definition": document,
             "secret_env": secret_env,

@@ -1,0 +1,122 @@
+"""The shipped sidecar that publishes a step's ports through the user's own frp server."""
+
+from __future__ import annotations
+
+import hashlib
+import hmac
+import json
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from .. import fields
+from ..bindings import Port
+from ..errors import invalid
+from ..references import parse_reference
+
+TUNNEL_KEYS = ("address", "domain", "port", "token", "scheme", "image")
+FRPC_IMAGE = "docker.io/fatedier/frpc:v0.65.0"
+#: The id that the shipped sidecar has among its step's.
+SIDECAR_ID = "tunnel"
+MAX_PORTS = 256
+
+_HOST = r"[a-zA-Z0-9](?:[a-zA-Z0-9.-]{0,251}[a-zA-Z0-9])?"
+# frpc fills this template itself, in one pass, so the token is neither written to a file nor read as a template.
+_SCRIPT = "echo '{{ .Envs.FRPC_CONFIG }}' > /tmp/frpc.json; exec frpc -c /tmp/frpc.json"
+
+
+@dataclass(frozen=True)
+class Tunnel:
+    """``domain`` is the server's ``subDomainHost``, with the port that visitors use unless it is the scheme's."""
+
+    address: str
+    port: int
+    domain: str
+    scheme: str
+    image: str
+    token: str = field(repr=False)
+
+    @property
+    def secrets(self) -> list[str]:
+        return [self.token] if self.token else []
+
+
+@dataclass(frozen=True, repr=False)
+class Opening:
+    sidecar: Mapping[str, Any]
+    addresses: Mapping[str, str]  # by the container's port
+    secrets: tuple[str, ...]
+
+
+def _host(raw: Mapping[str, Any], what: str, key: str, pattern: str, form: str) -> str:
+    text = fields.text(raw.get(key, ""), f"{what}.{key}").strip()
+    if not re.fullmatch(pattern, text):
+        raise invalid(f"{what}.{key} must be {form}.")
+    return text.lower()
+
+
+def parse_tunnel(value: object, what: str) -> Tunnel | None:
+    if value is None or value == {}:
+        return None
+    raw = fields.mapping(value, what, TUNNEL_KEYS)
+    server = "the frp server's name or address, without a scheme or port, such as frp.example.com"
+    domain = "the server's subDomainHost, such as apps.example.com or apps.example.com:8080"
+    return Tunnel(
+        address=_host(raw, what, "address", rf"{_HOST}|[0-9a-fA-F]*(?::[0-9a-fA-F]*){{2,7}}", server),
+        port=fields.whole(raw.get("port", 7000), f"{what}.port", 1, 65535),
+        domain=_host(raw, what, "domain", rf"{_HOST}(?::[0-9]{{1,5}})?", domain),
+        scheme=fields.choice(raw.get("scheme", "http"), f"{what}.scheme", ("http", "https")),
+        image=str(parse_reference(raw.get("image", FRPC_IMAGE), f"{what}.image")),
+        token=fields.text(raw.get("token", ""), f"{what}.token"),
+    )
+
+
+def _public_name(job_name: str, step_slug: str, port: int) -> str:
+    """A name that has to be changed to fit a DNS label gets a hash, so that it stays apart from its like."""
+    name = f"{job_name}-{step_slug}"
+    label = re.sub(r"[^a-z0-9]+", "-", name.lower())[:50].strip("-")
+    return f"{name}-{port}" if label == name else f"{label}-{hashlib.sha256(name.encode()).hexdigest()[:6]}-{port}"
+
+
+def _secret_name(seed: str, step_slug: str, port: int) -> str:
+    return hmac.new(seed.encode(), f"{step_slug}:{port}".encode(), "sha256").hexdigest()[:40]
+
+
+def opening(tunnel: Tunnel, mode: str, job_name: str, seed: str, step_slug: str, ports: Iterable[Port]) -> Opening:
+    """Each TCP port gets a subdomain, and is served as HTTP, websockets included."""
+    secret = mode == "secret"
+    names = {
+        number: _secret_name(seed, step_slug, number) if secret else _public_name(job_name, step_slug, number)
+        for number in (port.container for port in ports if port.protocol == "tcp")
+    }
+    proxies = [
+        {
+            # Both ends log a proxy's name, and the server takes each only once.
+            "name": _secret_name(name, step_slug, number)[:16] if secret else name,
+            "type": "http",
+            "localIP": step_slug,
+            "localPort": number,
+            "subdomain": name,
+        }
+        for number, name in names.items()
+    ]
+    config = {
+        "serverAddr": tunnel.address,
+        "serverPort": tunnel.port,
+        "auth": {"token": tunnel.token},
+        "loginFailExit": False,
+        "log": {"disablePrintColor": True},
+        "proxies": proxies,
+    }
+    return Opening(
+        sidecar={
+            "id": SIDECAR_ID,
+            "image": tunnel.image,
+            "script": _SCRIPT,
+            "secret_env": {"FRPC_CONFIG": json.dumps(config)},
+            "restart": "always",
+        },
+        addresses={str(number): f"{tunnel.scheme}://{name}.{tunnel.domain}" for number, name in names.items()},
+        secrets=(*tunnel.secrets, *(names.values() if secret else ())),
+    )
