@@ -6,14 +6,15 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: resync
-short_description: Remove our leftover containers, leases and images, and nothing else
+short_description: Remove our leftover containers, leases, images and downloads, and nothing else
 description:
   - Compares the tenant's ledger with the engine. It is made for a schedule, and is safe beside live work.
   - A container is reaped if its launch died, it was never confirmed, it is past its C(ttl), an earlier removal failed,
     or it exited longer than O(grace) ago. An exited one's last log lines and exit state are saved first.
   - A container whose swap was interrupted is started again.
   - Leases go when their holder is dead. Only the tenant's, and those that this user made by name, are touched.
-  - Images go only if the tenant pulled them and no container uses them, and never by force.
+  - Images and download volumes go only if the tenant brought them and no container uses them, and never by force.
+    A job's data volumes are never touched.
   - If the engine does not answer, nothing changes and the task fails. If one removal fails, the rest go on, its record
     stays for the next run, and the task fails at the end.
 author:
@@ -32,12 +33,13 @@ options:
     default: 1h
   unused_for:
     description:
-      - How long an unused image stays.
+      - How long an unused image or download stays.
     type: raw
     default: 7d
   disk_high:
     description:
-      - When the engine's disk is this full, unused images go at once, the least recently used first. V(off) for never.
+      - When the engine's disk is this full, unused images and downloads go at once, the least recently used first.
+        V(off) for never.
     type: raw
     default: 85%
   disk_low:
@@ -51,6 +53,23 @@ options:
     type: list
     elements: str
     default: []
+  required_resources:
+    description:
+      - Resources that this run does not evict, and downloads if they are missing. O(pull_stall_timeout) watches them.
+      - Each is written as in a job, with a C(type) of V(http), V(s3), V(hf) or V(ollama), and needs no C(target).
+        C(docs/resources.md) lists the keys.
+    type: list
+    elements: dict
+    default: []
+  helper_images:
+    description:
+      - Images to download with, in place of the defaults, under the keys C(rclone), C(huggingface_hub) and C(ollama).
+    type: dict
+  download_timeout:
+    description:
+      - How long the download of one resource may take, even if it moves.
+    type: raw
+    default: "off"
   forget_engine:
     description:
       - The repair for an engine that was wiped or swapped, whose records and leases otherwise stay for ever.
@@ -59,11 +78,14 @@ options:
 """
 
 EXAMPLES = r"""
-- name: Clean up, keeping the serving image warm
+- name: Clean up, keeping the serving image and its weights warm
   gpufleet.core.resync:
     unused_for: 3d
     required_images:
       - vllm/vllm-openai:v0.11.0
+    required_resources:
+      - type: hf
+        repo: Qwen/Qwen3-8B
 
 - name: See what a thorough clean-up would free
   gpufleet.core.resync:
@@ -81,16 +103,16 @@ reaped:
   elements: dict
   contains:
     kind:
-      description: V(container), V(lease) or V(image).
+      description: V(container), V(lease), V(image) or V(volume).
       type: str
     name:
-      description: Its name; for a lease, the GPU's UUID.
+      description: Its name; for a lease, the GPU's UUID; for a volume, what was downloaded into it.
       type: str
     reason:
       description: Why.
       type: str
     id:
-      description: The id of the container or image.
+      description: The id of the container or image, or the volume's name.
       type: str
     bytes:
       description: What it frees. For a container, its own files and anonymous volumes. For an image, the unpacked
@@ -110,12 +132,13 @@ restored:
   type: list
   elements: dict
 pulled:
-  description: Required images that were pulled, in the same form.
+  description: Required images and resources that were fetched, in the same form.
   returned: with RV(reaped)
   type: list
   elements: dict
 failed:
-  description: What could not be removed or pulled, in the same form. Any item fails the task.
+  description: What could not be removed or fetched, in the same form. Any item fails the task. One that could not be
+    fetched also has a C(cause), such as V(stalled), V(not_found) or V(denied).
   returned: with RV(reaped)
   type: list
   elements: dict
@@ -136,6 +159,7 @@ from ..module_utils._cases.resync import Resync
 from ..module_utils._cases.supervision import perform
 from ..module_utils._front.options import NODE, PULL, SUPERVISED
 from ..module_utils._front.respond import respond
+from ..module_utils._front.withheld import withhold
 
 
 def main() -> None:
@@ -149,11 +173,15 @@ def main() -> None:
             "disk_high": {"type": "raw", "default": "85%"},
             "disk_low": {"type": "raw", "default": "75%"},
             "required_images": {"type": "list", "elements": "str", "default": []},
+            "required_resources": {"type": "list", "elements": "dict", "default": [], "no_log": True},
+            "helper_images": {"type": "dict"},
+            "download_timeout": {"type": "raw", "default": "off"},
             "forget_engine": {"type": "str"},
         },
         supports_check_mode=True,
     )
-    respond(module, lambda node: perform(node, Resync, module.params, module.check_mode))
+    args = withhold(module, "required_resources")
+    respond(module, lambda node: perform(node, Resync, args, module.check_mode))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,11 @@
 """A node's restart keeps its state, and its reset ends what jobs leave."""
 
+import pytest
+
 STATE = "/var/lib/gpufleet"
 
 
+@pytest.mark.parametrize("any_engine", ["node1", "node3"], indirect=True)
 def test_a_restart_kills_processes_and_keeps_the_disk(ansible, image, any_engine):
     node = any_engine.node
     any_engine.docker(f"run -d --name before {image.ref}")

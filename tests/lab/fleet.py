@@ -14,6 +14,7 @@ from docker.errors import NotFound
 from docker.types import Mount
 
 from . import inventory, layers
+from .downloads import Downloads
 from .image import ensure_image
 from .node import ENGINES, Node
 from .proxy import Proxy
@@ -86,6 +87,10 @@ class Lab:
     def proxy(self):
         return Proxy(self.registry.address, self.nodes)
 
+    @property
+    def downloads(self):
+        return Downloads(self.registry)
+
     def push(self, name_with_tag, cmd=None, files=None, pad=(), env=None, volumes=()):
         """Build an image and push it to the lab's registry; see Registry.push."""
         return self.registry.push(name_with_tag, cmd, files, pad, env, volumes)
@@ -95,6 +100,7 @@ class Lab:
         with ThreadPoolExecutor() as pool:
             list(pool.map(Node.reset, self.nodes.values()))
         self.proxy.clear()
+        self.downloads.clear()
 
     def _member(self, kind, name):
         return kind(name, self._state["containers"][name], self._state["addresses"][name])

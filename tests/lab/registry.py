@@ -39,8 +39,8 @@ class Image:
 
 
 class Registry(Container):
-    def push(self, name_with_tag, cmd=None, files=None, pad=(), env=None, volumes=()):
-        """Build and push an image of these layers: busybox, `files`, and one of random bytes per size in `pad`.
+    def push(self, name_with_tag, cmd=None, files=None, pad=(), env=None, volumes=(), more=()):
+        """Build and push an image of these layers: busybox, `files`, random bytes per size in `pad`, and `more`.
 
         `cmd` is a list or shell text. By default the image serves /www, whose index.html holds name:tag, on port 8080.
         """
@@ -51,6 +51,7 @@ class Registry(Container):
             self._busybox_layer,
             layers.files_layer({"/www/index.html": f"{name}:{tag}\n", **(files or {})}),
             *(layers.pad_layer(f"{name}:{tag}", index, size) for index, size in enumerate(pad)),
+            *more,
         ]
         config = {
             "architecture": self._architecture,
@@ -73,6 +74,10 @@ class Registry(Container):
         body = json.dumps(manifest).encode()
         self._request("PUT", f"/v2/{name}/manifests/{tag}", body, MANIFEST)
         return Image(name, tag, _digest(body), sum(layer["size"] for layer in manifest["layers"]))
+
+    def has(self, name, tag):
+        tags = f"/var/lib/registry/docker/registry/v2/repositories/{name}/_manifests/tags"
+        return self.run(f"[ -d {tags}/{tag} ]", check=False).rc == 0
 
     @cached_property
     def _busybox_layer(self):

@@ -70,7 +70,7 @@ def image(name, last_used, held=None, own=10):
 
 def evicted(images, policy, disk=None):
     layers = [layer for cached in images for layer in cached.layers]
-    return [(v.image.id, v.bytes) for v in eviction.plan(images, layers, policy, disk, 1000) if v.evict]
+    return [(v.item.id, v.bytes) for v in eviction.plan(images, layers, policy, disk, 1000) if v.evict]
 
 
 def test_a_shared_layer_counts_for_its_last_user():

@@ -1,4 +1,4 @@
-"""Resync's third step: the images that we brought."""
+"""Resync's third step: the images and download volumes that we brought, in one order of last use."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ from .._world import files
 from .._world.engine import EngineError, Image, in_parallel
 from .._world.ledger import ImageRecord
 from . import pulling, tracking
+from .evicting_volumes import VolumeEvictor
 from .sweep import Sweep
+
+PRIVATE = "it was pulled with a job's own credentials, and is unused"
 
 
 def _foreign_names(record: ImageRecord, image: Image) -> list[str]:
@@ -32,12 +35,26 @@ def _foreign_names(record: ImageRecord, image: Image) -> list[str]:
 
 
 class Evictor:
-    def __init__(self, sweep: Sweep, policy: Policy, required: Collection[str], lost_engine: str | None) -> None:
+    """``required`` holds image ids and resource keys.
+
+    ``awaited_by_jobs`` holds the image names (``str(Reference)``) and resource keys that running jobs are yet to use.
+    """
+
+    def __init__(
+        self,
+        sweep: Sweep,
+        policy: Policy,
+        required: Collection[str],
+        lost_engine: str | None,
+        awaited_by_jobs: Collection[str],
+    ) -> None:
         self.sweep = sweep
         self.node = sweep.node
         self.policy = policy
-        self.required = required  # image ids
+        self.required = required
         self.lost_engine = lost_engine
+        self.awaited_by_jobs = set(awaited_by_jobs)
+        self.volumes = VolumeEvictor(sweep, required, awaited_by_jobs)
 
     def _records(self) -> dict[str, ImageRecord]:
         """Ours on this engine, with those of pulls whose puller died."""
@@ -93,6 +110,7 @@ class Evictor:
                 (record.id in self.required, "it is required"),
                 (record.id in used, f"container {used.get(record.id, '')[:12]} uses it"),
                 (awaited.intersection(record.names), "a pull or launch under way uses it"),
+                (self.awaited_by_jobs.intersection(record.names), "a running job needs it"),
                 (record.id in parents, "another image was made from it"),
                 (tags, f"someone else named it {', '.join(tags)}"),
             )
@@ -101,7 +119,11 @@ class Evictor:
         def last_used(record: ImageRecord) -> float:
             return sweep.now if record.id in in_use else min(record.last_used, sweep.now)
 
-        return [Cached(r.id, r.names[-1], last_used(r), held(r), {}) for r in records.values() if r.id in images]
+        return [
+            Cached(r.id, r.names[-1], last_used(r), held(r), {}, PRIVATE if r.private else None)
+            for r in records.values()
+            if r.id in images
+        ]
 
     def _sizes(self, image: Image) -> dict[Layer, int]:
         try:
@@ -112,7 +134,7 @@ class Evictor:
     def _plan(self, cached: list[Cached], images: Mapping[str, Image]) -> list[Verdict]:
         engine, disk = self.node.engine, self._disk()
         verdicts = eviction.plan(cached, (), self.policy, disk, self.sweep.now)
-        if not any(verdict.evict for verdict in verdicts):
+        if not any(verdict.evict and verdict.item.kind == "image" for verdict in verdicts):
             return verdicts
         # Only now is it worth asking about every image, to learn which layers would really go.
         full = {image.id: image for image in in_parallel(engine.image, images) if image}
@@ -140,20 +162,20 @@ class Evictor:
 
     def run(self) -> None:
         sweep, records = self.sweep, self._records()
-        if not records:
-            return
-        images = {image.id: image for image in self.node.engine.images()}
+        images = {image.id: image for image in self.node.engine.images()} if records else {}
         for record in records.values():
             if record.id not in images and not sweep.check and self.node.engine.image(record.id) is None:
                 self._forget(record)
-        for verdict in self._plan(self._cached(records, images), images):
-            name, image_id = verdict.image.name, verdict.image.id
+        self.volumes.forget_engine(self.lost_engine)
+        cached = [*(self._cached(records, images) if records else ()), *self.volumes.cached()]
+        for verdict in self._plan(cached, images) if cached else ():
+            kind, name, key = verdict.item.kind, verdict.item.name, verdict.item.id
             try:
                 if not verdict.evict:
-                    sweep.note("kept", "image", name, verdict.reason, id=image_id)
-                elif sweep.check or self._evict(records[image_id]):
-                    sweep.note("reaped", "image", name, verdict.reason, id=image_id, bytes=verdict.bytes)
+                    sweep.note("kept", kind, name, verdict.reason, id=key)
+                elif sweep.check or (self._evict(records[key]) if kind == "image" else self.volumes.evict(key)):
+                    sweep.note("reaped", kind, name, verdict.reason, id=key, bytes=verdict.bytes)
                 else:
-                    sweep.note("kept", "image", name, "it has just come into use", id=image_id)
+                    sweep.note("kept", kind, name, "it has just come into use", id=key)
             except Failure as failure:
-                sweep.note("failed", "image", name, failure.message, id=image_id)
+                sweep.note("failed", kind, name, failure.message, id=key)

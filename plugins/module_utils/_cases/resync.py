@@ -1,21 +1,27 @@
-"""Resync: containers, leases, images, required images. It runs beside live work."""
+"""Resync: containers, leases, images and download volumes, required items. It runs beside live work."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from .._rules import units
-from .._rules.errors import invalid
+from .._rules.errors import Failure, invalid
 from .._rules.eviction import Policy
+from .._rules.references import parse_mirrors
+from .._rules.resources import Resource, parse_helper_images, parse_resources
 from .._world import files
-from . import pulling
+from .._world.engine import in_parallel
+from . import downloads, pulling
 from .batch import Work
 from .evicting import Evictor
 from .image_batch import fetch_all, parse_orders
 from .node import Node
 from .reaping import ContainerReaper, reap_leases
 from .sweep import Sweep
+
+DOWNLOADS_AT_ONCE = 4
 
 
 def _policy(args: Mapping[str, Any]) -> Policy:
@@ -31,12 +37,20 @@ class Resync(Work):
         self.grace = units.duration(args.get("grace"), "grace")
         self.policy = _policy(args)
         self.required = parse_orders(args, "required_images")
+        resources = parse_resources(args.get("required_resources"), "required_resources", mounted=False)
+        self.resources = {resource.key: resource for resource in resources}
+        self.settings = downloads.Settings(
+            parse_helper_images(args.get("helper_images"), "helper_images"),
+            units.limit(args.get("pull_stall_timeout"), "pull_stall_timeout"),
+            units.limit(args.get("download_timeout"), "download_timeout"),
+            parse_mirrors(args.get("mirrors")),
+        )
         self.lost_engine: str | None = args.get("forget_engine") or None
 
     def is_long(self) -> bool:
-        """Only pulls are. A supervisor needs room on the disk, and a full one is when resync is needed most."""
+        """Only fetching is. A supervisor needs room on the disk, and a full one is when resync is needed most."""
         missing = any(pulling.find_local(self.node, order) is None for order in self.required.values())
-        return missing and not files.is_full(self.node.state_dir)
+        return (missing or bool(self._missing_resources())) and not files.is_full(self.node.state_dir)
 
     def preview(self) -> dict[str, Any]:
         return self._sweep(check=True)
@@ -48,19 +62,48 @@ class Resync(Work):
         node, sweep = self.node, Sweep(self.node, check)
         records, table = node.ledger.records(), node.leases.read()
         # A host with only leases needs no engine. Otherwise a silent one ends the resync here, with nothing changed.
-        needs_engine = bool(records or node.ledger.images() or node.ledger.pulls() or self.required or self.lost_engine)
+        cache = node.ledger.images() or node.ledger.pulls() or [x for x in node.ledger.volumes() if x.job is None]
+        needs_engine = bool(records or cache or self.required or self.resources or self.lost_engine)
         if needs_engine and node.engine.info.identity == self.lost_engine:
             raise invalid("forget_engine names the engine that is in use. Give the one that resync reports as another.")
         ContainerReaper(sweep, self.grace, self.lost_engine).run(records)
         reap_leases(sweep, table, self.lost_engine)
         if needs_engine:
             present = {name: pulling.find_local(node, order) for name, order in self.required.items()}
-            Evictor(sweep, self.policy, {x.image.id for x in present.values() if x}, self.lost_engine).run()
-            self._fetch(sweep, [name for name, local in present.items() if local is None])
+            required = {*(local.image.id for local in present.values() if local), *self.resources}
+            Evictor(sweep, self.policy, required, self.lost_engine, self._awaited_by_jobs()).run()
+            missing = [name for name, local in present.items() if local is None]
+            with ThreadPoolExecutor(1) as pool:
+                pulls = pool.submit(self._pull, sweep, missing)
+                self._download(sweep)
+                pulls.result()
         return sweep.result()
 
-    def _fetch(self, sweep: Sweep, missing: list[str]) -> None:
+    def _awaited_by_jobs(self) -> Collection[str]:
+        """Image names (``str(Reference)``) and resource keys that must stay, though no container uses them yet."""
+        return ()
+
+    def _missing_resources(self) -> list[Resource]:
+        return [resource for resource in self.resources.values() if downloads.cached(self.node, resource) is None]
+
+    def _pull(self, sweep: Sweep, missing: list[str]) -> None:
         orders = {name: self.required[name] for name in missing}
         for item in [{"name": name} for name in missing] if sweep.check else fetch_all(self.node, orders):
-            group, reason = ("failed", item["msg"]) if item.get("failed") else ("pulled", "it is required")
-            sweep.note(group, "image", item["name"], reason, id=item.get("id"))
+            if item.get("failed"):
+                sweep.note("failed", "image", item["name"], item["msg"], cause=item["reason"])
+            else:
+                sweep.note("pulled", "image", item["name"], "it is required", id=item.get("id"))
+
+    def _download(self, sweep: Sweep) -> None:
+        def fetch(resource: Resource) -> str | Failure | None:
+            try:
+                return None if sweep.check else downloads.fetch(self.node, resource, self.settings, lambda: None)
+            except Failure as failure:
+                return failure
+
+        missing = self._missing_resources()
+        for resource, outcome in zip(missing, in_parallel(fetch, missing, DOWNLOADS_AT_ONCE)):
+            if isinstance(outcome, Failure):
+                sweep.note("failed", "volume", str(resource), outcome.message, cause=outcome.reason)
+            else:
+                sweep.note("pulled", "volume", str(resource), "it is required", id=outcome)

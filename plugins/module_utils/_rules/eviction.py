@@ -1,4 +1,4 @@
-"""Which cached images go, and how many bytes each frees."""
+"""Which cached images and download volumes go, and how many bytes each frees."""
 
 from __future__ import annotations
 
@@ -19,13 +19,18 @@ Layer = tuple[str, ...]  # a layer is stored once per chain of layers beneath it
 
 @dataclass(frozen=True)
 class Cached:
-    """An image that we brought. ``held`` says why it must stay, if it must."""
+    """An image or volume that we brought. ``held`` says why it must stay; ``spent``, why it goes whatever its age.
+
+    A volume counts as one layer that nothing shares.
+    """
 
     id: str
     name: str
     last_used: float
     held: str | None
     layers: Mapping[Layer, int]
+    spent: str | None = None
+    kind: str = "image"
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,7 @@ class Disk:
 
 @dataclass(frozen=True)
 class Verdict:
-    image: Cached
+    item: Cached
     evict: bool
     reason: str
     bytes: int = 0
@@ -72,22 +77,24 @@ def plan(
     users = Counter(all_layers)
     freed, verdicts = 0, []
     pressed: bool | None = None
-    for image in sorted(cached, key=lambda image: image.last_used):
-        if image.held:
-            verdicts.append(Verdict(image, False, image.held))
+    for item in sorted(cached, key=lambda item: (not item.spent, item.last_used)):
+        if item.held:
+            verdicts.append(Verdict(item, False, item.held))
             continue
         full = 100 * (disk.used - freed) / disk.size if disk else 0.0
-        if policy.unused_for is not None and now - image.last_used >= policy.unused_for:
+        if item.spent:
+            reason = item.spent
+        elif policy.unused_for is not None and now - item.last_used >= policy.unused_for:
             reason = f"it has been unused for {show_duration(policy.unused_for)} or more"
         else:
             if pressed is None:  # judged once, after what expired has gone
                 pressed = disk is not None and policy.disk_high is not None and full >= policy.disk_high
             if not pressed or full <= policy.disk_low:
-                verdicts.append(Verdict(image, False, "it was used recently"))
+                verdicts.append(Verdict(item, False, "it was used recently"))
                 continue
             reason = f"the disk is above {policy.disk_high:g}%, and it is the least recently used"
-        users.subtract(image.layers.keys())
-        size = sum(size for layer, size in image.layers.items() if users[layer] <= 0)
+        users.subtract(item.layers.keys())
+        size = sum(size for layer, size in item.layers.items() if users[layer] <= 0)
         freed += size
-        verdicts.append(Verdict(image, True, reason, size))
+        verdicts.append(Verdict(item, True, reason, size))
     return verdicts

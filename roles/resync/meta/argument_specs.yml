@@ -1,7 +1,7 @@
 ---
 argument_specs:
   main:
-    short_description: Remove our leftover containers, leases and images on each host
+    short_description: Remove our leftover containers, leases, images and downloads on each host
     description:
       - Runs M(gpufleet.core.resync), and leaves its result in C(gpufleet_resync).
       - The play's stats get C(gpufleet_resync) too, with each host's counts.
@@ -10,10 +10,10 @@ argument_specs:
         description: How long an exited container stays; by default V(1h).
         type: raw
       gpufleet_unused_for:
-        description: How long an unused image stays; by default V(7d).
+        description: How long an unused image or download stays; by default V(7d).
         type: raw
       gpufleet_disk_high:
-        description: How full the engine's disk may get before unused images go at once; by default V(85%).
+        description: How full the engine's disk may get before unused ones go at once; by default V(85%).
         type: raw
       gpufleet_disk_low:
         description: How full it may be afterwards; by default V(75%).
@@ -25,6 +25,15 @@ argument_specs:
       gpufleet_auth:
         description: Registry credentials for them, with C(username) and C(password).
         type: dict
+      gpufleet_required_resources:
+        description: Resources that stay, and are downloaded if missing.
+        type: raw
+      gpufleet_helper_images:
+        description: Images to download with, under the keys C(rclone), C(huggingface_hub) and C(ollama).
+        type: dict
+      gpufleet_download_timeout:
+        description: How long the download of one resource may take; by default V(off).
+        type: raw
       gpufleet_forget_engine:
         description: The identity of an engine that is gone for good, whose records and leases should go.
         type: str
@@ -48,5 +57,5 @@ argument_specs:
         type: list
         elements: str
       gpufleet_pull_stall_timeout:
-        description: How long a pull may make no progress; by default V(3m).
+        description: How long a pull or download may make no progress; by default V(3m).
         type: raw

@@ -1,0 +1,86 @@
+"""What resources are downloaded from, and with. The servers run on the registry's host, and start on first use."""
+
+import hashlib
+import json
+
+from . import clients
+from .registry import OPEN_PORT
+
+ROOT = "/srv/downloads"
+WEB_PORT, S3_PORT, PUBLIC_S3_PORT = 8000, 9000, 9001
+S3_KEYS = {"access_key_id": "lab-access-key-id", "secret_access_key": "lab-secret-access-key"}
+HELPER_ENV = {"PATH": "/bin:/usr/bin:/usr/local/conda", "PYTHONPATH": "/site"}
+
+
+class Downloads:
+    """Each method that stores something returns its resource, less the target.
+
+    Addresses are numbers, since only the nodes know the name `registry`, and not their containers.
+    """
+
+    def __init__(self, registry):
+        self._host = registry
+        self.web = f"http://{registry.address}:{WEB_PORT}"
+
+    def helper_images(self, *wanted):
+        """For these clients, by default rclone. `rclone-pinned` is the default image's version, not Debian's."""
+        images = {}
+        for client in wanted or ["rclone"]:
+            if not self._host.has(f"helpers/{client}", "1"):
+                self._host.push(f"helpers/{client}:1", env=HELPER_ENV, more=clients.build(self._host, client))
+            images[client.removesuffix("-pinned")] = f"registry:{OPEN_PORT}/helpers/{client}:1"
+        return images
+
+    def put_file(self, path, content):
+        self._put({f"files/{path}": content})
+        return {"type": "http", "url": f"{self.web}/files/{path}"}
+
+    def put_s3(self, prefix, objects, public=False):
+        """Store {key: content} under `bucket/prefix`, on the server that wants S3_KEYS or on the one that does not."""
+        port, keys = (PUBLIC_S3_PORT, "") if public else (S3_PORT, f"--auth-key {','.join(S3_KEYS.values())}")
+        for key, content in objects.items():
+            self._host.write(f"{ROOT}/s3-{port}/{prefix}/{key}", content)
+        rclone = clients.install(self._host, "rclone")
+        self._start(port, f"{rclone} serve s3 {ROOT}/s3-{port} --addr :{port} --dir-cache-time 0 {keys}")
+        endpoint = f"http://{self._host.address}:{port}"
+        if public:
+            return {"type": "s3", "url": f"{endpoint}/{prefix}"}
+        return {"type": "s3", "url": f"s3://{prefix}", "endpoint": endpoint, **S3_KEYS}
+
+    def put_repository(self, repo, files):
+        self._put({f"hub/{repo}/{path}": content for path, content in files.items()})
+        return {"type": "hf", "repo": repo, "endpoint": self.web}
+
+    def put_model(self, name, weights):
+        """An Ollama model `name:latest` of one layer."""
+        blobs = {"application/vnd.docker.container.image.v1+json": b"{}", "application/vnd.ollama.image.model": weights}
+        parts = [
+            {"mediaType": kind, "digest": f"sha256:{hashlib.sha256(blob).hexdigest()}", "size": len(blob)}
+            for kind, blob in blobs.items()
+        ]
+        files = {f"blobs/{part['digest']}": blobs[part["mediaType"]] for part in parts}
+        files["manifests/latest"] = json.dumps({"schemaVersion": 2, "config": parts[0], "layers": parts[1:]})
+        self._put({f"v2/library/{name}/{path}": content for path, content in files.items()})
+        return {"type": "ollama", "model": f"{self.web}/library/{name}"}
+
+    def set_rules(self, rules):
+        """Replace the faults of all but S3; tests/standins/download-server lists them."""
+        self._host.write(f"{ROOT}/rules.json", json.dumps(rules))
+
+    def requests(self):
+        """The paths whose content was asked for, from all but S3."""
+        return self._host.run(f"cat {ROOT}/requests", check=False).stdout.split()
+
+    def clear(self):
+        """Lift the faults and forget the requests. What was stored stays."""
+        self._host.run(f"mkdir -p {ROOT}; cd {ROOT}; rm -f requests; echo {{}} >draft; mv draft rules.json")
+
+    def _put(self, files):
+        for path, content in files.items():
+            self._host.write(f"{ROOT}/{path}", content)
+        self._start(WEB_PORT, f"download-server {WEB_PORT} {ROOT}")
+
+    def _start(self, port, command):
+        listens = f'[ -n "$(ss -Htln "sport = :{port}")" ]'
+        start = f"setsid -f {command} </dev/null &>>/var/log/downloads.log"
+        self._host.run(f"{listens} || {start}; until {listens}; do sleep 0.05; done")
