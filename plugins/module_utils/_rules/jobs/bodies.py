@@ -117,7 +117,7 @@ def parse_sidecar(raw: Mapping[str, Any], at: At, limits: Mapping[str, Any]) -> 
     return parse_body({"restart": "on-failure", "stop_timeout": SIDECAR_STOP_TIMEOUT, **raw}, at, limits)
 
 
-def _check_mounts(body: Body, at: At) -> None:
+def check_mounts(body: Body, at: At) -> None:
     targets = [posixpath.normpath(volume.split(":")[:2][-1]) for volume in (body.spec.volumes if body.spec else ())]
     if twice := [resource.target for resource in body.resources if resource.target in targets]:
         raise invalid(f"{at('resources')}: {twice[0]} is also the target of a volume. Keep one.")
@@ -148,5 +148,5 @@ def parse_body(given: Mapping[str, Any], at: At, limits: Mapping[str, Any]) -> B
     )
     if body.tunnel:
         _check_tunnel(body, at)
-    _check_mounts(body, at)
+    check_mounts(body, at)
     return body

@@ -17,7 +17,7 @@ CAPTURE_KEYS = ("regex", "keep", "stream")
 MAX_RESULTS = 100
 #: Of one result that is a list. Later matches are dropped.
 MAX_VALUES, MAX_CHARACTERS = 10_000, 256 * 1024
-#: In a pattern with ``keep="groups"``, a first group of this name stands for the whole match.
+#: In a pattern with ``keep="groups"``, a group of this name stands for the whole match.
 WHOLE = "_whole"
 
 
@@ -39,7 +39,9 @@ class Capture:
 
     def values(self, match: re.Match[str]) -> list[str | None]:
         if self.keep == "groups":
-            return [*match.groups()] if WHOLE in match.re.groupindex else [match[0], *match.groups()]
+            groups, place = [*match.groups()], match.re.groupindex.get(WHOLE)
+            whole = groups.pop(place - 1) if place else None
+            return [match[0] if whole is None else whole, *groups]
         return [next((group for group in match.groups() if group is not None), match[0])]
 
 

@@ -15,7 +15,7 @@ from ..gpus import GPU_KEYS, parse_request
 from ..references import Reference, parse_mirrors
 from ..resources import parse_helper_images
 from ..spec import LIMITS, parse_environment
-from . import native, shares
+from . import native, nosana, shares
 from .model import Job
 from .tunnel import Tunnel, parse_tunnel
 
@@ -62,7 +62,7 @@ def _document(text: str) -> dict[str, Any]:
 
 def _job(document: Mapping[str, Any], settings: Mapping[str, Any]) -> Job:
     try:
-        return native.parse(document, settings)
+        return (nosana.parse if "ops" in document else native.parse)(document, settings)
     except Failure as failure:  # a message may quote a value that a secret was pasted into
         secrets = [secret for secret in settings["secret_env"].values() if len(secret) >= 4]
         raise Failure(failure.reason, scrub(failure.message, secrets)) from None

@@ -79,6 +79,10 @@ def _public_name(job_name: str, step_slug: str, port: int) -> str:
     return f"{name}-{port}" if label == name else f"{label}-{hashlib.sha256(name.encode()).hexdigest()[:6]}-{port}"
 
 
+def public_address(tunnel: Tunnel, job_name: str, step_slug: str, port: int) -> str:
+    return f"{tunnel.scheme}://{_public_name(job_name, step_slug, port)}.{tunnel.domain}"
+
+
 def _secret_name(seed: str, step_slug: str, port: int) -> str:
     return hmac.new(seed.encode(), f"{step_slug}:{port}".encode(), "sha256").hexdigest()[:40]
 
