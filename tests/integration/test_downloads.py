@@ -15,6 +15,24 @@ WEIGHTS = random.Random(0).randbytes(3 * MB)
 SHA256 = hashlib.sha256(WEIGHTS).hexdigest()
 SECRET = "hush-4f9d2c7a1b8e"
 ODD_NAME = "a b/$(touch x) 'q\".txt"
+#: Runs on a node: one download is interrupted once its helper runs, as by a job's stop, and one runs out of time.
+CUT_SHORT = """
+from gpufleet._cases import downloads, node
+from gpufleet._rules import errors, resources
+
+here, [resource] = node.open_node({}), resources.parse_resources([RESOURCE], "r", mounted=False)
+
+def stop():
+    if here.engine.running():
+        raise errors.Failure("taken_down", "stopped")
+
+for timeout, interrupt in ((None, stop), (1, lambda: None)):
+    settings = downloads.Settings(resources.parse_helper_images(HELPERS, "h"), None, timeout)
+    try:
+        downloads.fetch(here, resource, settings, interrupt)
+    except errors.Failure as failure:
+        print(failure.reason)
+"""
 
 
 def contents(witness, volume):
@@ -123,7 +141,7 @@ def test_the_hub_and_ollama_clients(ansible, lab, one):
     assert (one.containers(), len(one.volumes()), SECRET in json.dumps(result)) == ({}, 3, False)
 
 
-def test_a_stalled_or_killed_download_leaves_nothing_and_is_never_served(ansible, lab, one):
+def test_a_killed_stalled_or_interrupted_download_leaves_nothing_and_is_never_served(ansible, lab, one):
     served, helpers = lab.downloads, lab.downloads.helper_images()
     again, dropped = served.put_file("again.bin", WEIGHTS), served.put_file("dropped.bin", WEIGHTS)
     served.set_rules({".bin": {"hold_after": 2 * MB}})
@@ -144,6 +162,10 @@ def test_a_stalled_or_killed_download_leaves_nothing_and_is_never_served(ansible
     [reaped] = volumes(ansible.module(one.node, "resync", disk_high="off"), "reaped")
     assert (reaped["id"], reaped["name"], reaped["reason"]) == (left, dropped["url"], "its download did not finish")
     assert (one.is_clean(), one.records("volumes")) == (True, 0)
+
+    python = "PYTHONPATH=$(echo /var/lib/gpufleet/tenants/default/runs/*.pyz) python3 -"
+    ends = one.node.run(python, input=f"RESOURCE, HELPERS = {again!r}, {helpers!r}\n{CUT_SHORT}").stdout.split()
+    assert (ends, one.is_clean(), one.records("volumes")) == (["taken_down", "timeout"], True, 0)
 
 
 def test_downloads_expire_with_images_unless_something_needs_them(ansible, lab, image, one):
