@@ -121,6 +121,8 @@ def read(text: str) -> object:
                 raise _refusal(event.start_mark, "a second document starts here. Keep one job in a file.")
             document = document if value is None else value
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in error.problem:  # libyaml's own limit, met while it looks ahead
+            raise invalid(TOO_DEEP) from None
         # Without libyaml, PyYAML quotes what it found.
         problem = re.sub(
             r"(, but (found|got) .*|(?<=character) '.*'|(?<=handle) .*|'utf-8' codec.*)", "", error.problem

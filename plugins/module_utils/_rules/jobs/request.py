@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,6 +26,11 @@ KEYS = (
 )
 LOG_LIMIT = "100MiB"
 MIN_LOG_LIMIT = 64 * 1024
+
+_SECRET_KEYS = (
+    *("secret_env", "password", "token", "secret_access_key", "session_token"),
+    *("accessToken", "SECRET_ACCESS_KEY"),
+)
 
 
 @dataclass(frozen=True)
@@ -60,11 +65,23 @@ def _document(text: str) -> dict[str, Any]:
     return {key: value for key, value in document.items() if not re.match(r"\$schema$|_comment|x-", key)}
 
 
+def _secrets(value: object, inside: bool = False) -> Iterator[str]:
+    """What looks like a secret by its key, in a definition that may be too broken to read."""
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from _secrets(item, inside or key in _SECRET_KEYS)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _secrets(item, inside)
+    elif inside and isinstance(value, str):
+        yield value
+
+
 def _job(document: Mapping[str, Any], settings: Mapping[str, Any]) -> Job:
     try:
         return (nosana.parse if "ops" in document else native.parse)(document, settings)
     except Failure as failure:  # a message may quote a value that a secret was pasted into
-        secrets = [secret for secret in settings["secret_env"].values() if len(secret) >= 4]
+        secrets = [secret for secret in (*_secrets(document), *settings["secret_env"].values()) if len(secret) >= 4]
         raise Failure(failure.reason, scrub(failure.message, secrets)) from None
 
 
