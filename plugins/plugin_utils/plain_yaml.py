@@ -27,6 +27,12 @@ _WORDS = {
     for word in words.split(" ")
     for spelling in (word, word.title(), word.upper())
 }
+_HINTS = {
+    r"^```": "Take out the Markdown fence.",
+    r"^ *(//|/\*)": "Take out the comment: JSON has none, and YAML's start with #.",
+    r"^ *\t": "Indent with spaces, not tabs.",
+    r"\xa0": "There is a no-break space here or just above. Replace it with a plain one.",
+}
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
 
 
@@ -107,6 +113,13 @@ class _Builder:
         return value
 
 
+def _hint(text: str, line: int) -> str:
+    """From the line at fault and the two before it, as a parser notices late."""
+    near = "\n".join(text.splitlines()[max(0, line - 2) : line + 1])
+    found = (hint for sign, hint in _HINTS.items() if re.search(sign, near, re.MULTILINE))
+    return next(found, "Check the indentation, and quote text that holds ': ' or starts with a sign such as % or {.")
+
+
 def read(text: str) -> object:
     """The one document, or None. Aliases are shared, not copied."""
     if bad := _UNPRINTABLE.search(text):
@@ -129,6 +142,6 @@ def read(text: str) -> object:
         )
         begun = error.context_mark and error.context_mark.line != error.problem_mark.line
         since = f", in what begins on line {error.context_mark.line + 1}" if begun else ""
-        hint = "Indent with spaces, and quote text that holds ': ' or starts with a sign such as % or {."
+        hint = _hint(text, error.problem_mark.line)
         raise _refusal(error.problem_mark, f"not valid YAML: {problem}{since}. {hint}") from None
     return document
