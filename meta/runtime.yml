@@ -6,6 +6,8 @@ action_groups:
     - gpu_lease
     - gpu_lease_info
     - image_pull
+    - job
+    - job_info
     - resync
     - tracked_container
     - workload_info

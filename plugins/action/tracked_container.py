@@ -8,10 +8,5 @@ from ..plugin_utils.supervised import SupervisedAction
 
 
 class ActionModule(SupervisedAction):
-    def _address(self) -> str:
-        if self._connection.transport == "local":
-            return "127.0.0.1"
-        return str(self._play_context.remote_addr)
-
     def arguments(self) -> dict[str, Any]:
         return {"endpoint_host": self._address(), **super().arguments()}

@@ -39,30 +39,13 @@ _value:
   type: dict
 """
 
-import json
-from collections.abc import Callable, Mapping
-from dataclasses import fields as dataclass_fields
+from collections.abc import Callable
 from typing import Any
 
-from ansible.errors import AnsibleFilterError
-from ansible.utils.unsafe_proxy import wrap_var
-
 from ..module_utils._rules.placement import Run, after_step, begin, next_step
-
-
-def placement(run: Mapping[str, Any], event: str, results: Mapping[str, Any] | None = None) -> Any:
-    steps = {"surveyed": next_step, "stepped": after_step}
-    if event == "begin":
-        after = begin(run)
-    elif event in steps:
-        after = steps[event](Run(**{field.name: run[field.name] for field in dataclass_fields(Run)}), results or {})
-    else:
-        raise AnsibleFilterError(f"Unknown event {event!r}.")
-    # Messages quote logs, which ansible-core before 2.19 would otherwise expand as templates.
-    plain = json.dumps({**vars(after), "report": after.report(), "title": after.title, "notes": after.notes})
-    return wrap_var(json.loads(plain))
+from ..plugin_utils.rounds import as_filter
 
 
 class FilterModule:
     def filters(self) -> dict[str, Callable[..., Any]]:
-        return {"placement": placement}
+        return {"placement": as_filter(Run, begin, {"surveyed": next_step, "stepped": after_step})}

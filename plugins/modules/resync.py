@@ -103,7 +103,7 @@ reaped:
   elements: dict
   contains:
     kind:
-      description: V(container), V(lease), V(image) or V(volume).
+      description: V(job), V(container), V(network), V(lease), V(image) or V(volume).
       type: str
     name:
       description: Its name; for a lease, the GPU's UUID; for a volume, what was downloaded into it.

@@ -8,7 +8,7 @@ from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parents[1] / "module_utils"
 LAYERS = ("_rules", "_world", "_cases")
-MAIN = b"from gpufleet._cases.supervisor import main\n\nmain()\n"
+MAIN = b"from gpufleet._cases.program import main\n\nmain()\n"
 
 
 def build() -> bytes:

@@ -34,7 +34,13 @@ class Run:
         ]
         with (self.folder / "output").open("w") as output:
             self.process = subprocess.Popen(
-                command, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+                command,
+                cwd=folder,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
             )
 
     @property
@@ -72,6 +78,10 @@ class Run:
         return self.outcome["stats"]["gpufleet_result"]
 
     @property
+    def steps(self):
+        return {step["id"]: step for step in self.result["steps"]}
+
+    @property
     def attempts(self):
         return [(attempt["host"], attempt["reason"]) for attempt in self.result["attempts"]]
 
@@ -94,6 +104,17 @@ class Controller:
 
     def provision(self, workload, *flags, **variables):
         return self.start_provision(workload, *flags, **variables).wait()
+
+    def start_job(self, *flags, **variables):
+        return self.start("playbooks/run_job.yml", *flags, **{f"gpufleet_{name}": x for name, x in variables.items()})
+
+    def job(self, *flags, **variables):
+        """run_job.yml, whose variables lose their prefix here."""
+        return self.start_job(*flags, **variables).wait()
+
+    def fetched(self, job, path):
+        """The text of a file that run_job.yml brought back."""
+        return (self.folder / "gpufleet-jobs" / job / path).read_text()
 
     def start_tasks(self, node, tasks, *flags):
         playbook = self.folder / f"play{len(self.runs)}.yml"

@@ -33,6 +33,26 @@ class Witness:
     def volumes(self):
         return self.docker("volume ls -q").split()
 
+    def networks(self):
+        """Without the engine's own."""
+        return sorted(
+            set(self.docker("network ls --format '{{.Name}}'").split()) - {"bridge", "host", "none", "podman"}
+        )
+
+    def job_file(self, job, path):
+        """The text of a file in a job's working folder; empty if there is none."""
+        return self.node.run(f"cat {self.job_folder(job)}/work/{path}", check=False).stdout
+
+    def put_job_file(self, job, path, text=""):
+        self.node.write(f"{self.job_folder(job)}/work/{path}", text)
+
+    def job_folder(self, job):
+        return f"{STATE}/tenants/default/jobs/{job}"
+
+    def kill_conductor(self, job):
+        (pid,) = self.node.run(f"pgrep -f '[p]yz conduct {self.job_folder(job)}/'").stdout.split()
+        self.node.run(f"kill -KILL {pid}")
+
     def leases(self):
         """Owner by UUID."""
         text = self.node.run(f"cat {STATE}/leases/leases.json", check=False).stdout
@@ -44,10 +64,13 @@ class Witness:
         return int(self.node.run(f"[ -s {path} ] && python3 - || echo 0", input=script).stdout)
 
     def supervisors(self):
-        return self.node.run("pgrep -f '[p]yz supervise'", check=False).stdout.split()
+        return self.node.run("pgrep -f '[p]yz (supervise|conduct|wrap)'", check=False).stdout.split()
 
     def is_clean(self):
-        return (self.containers(), self.leases(), self.records(), self.volumes()) == ({}, {}, 0, [])
+        return self.is_idle() and not self.volumes()
+
+    def is_idle(self):
+        return (self.containers(), self.leases(), self.records(), self.networks()) == ({}, {}, 0, [])
 
     def spoil_engine(self, *rules):
         """Start or instruct the faulty engine, and return its address."""

@@ -66,6 +66,8 @@ class _Inquiry:
             return DEAD
         if holder.kind == "container":
             return self._container(holder)
+        if holder.kind == "job":
+            return ALIVE  # until its own tenant releases it: it may go on after a reboot
         if holder.kind == "reservation":
             return DEAD if lease.is_overdue(time.time()) else ALIVE
         if holder.kind not in ("process", "launch") or holder.process is None:

@@ -53,7 +53,7 @@ def launch_claim(
 
 
 def bind(node: Node, nonce: str, container: Container, uuids: Sequence[str]) -> None:
-    """Make the container a holder of GPUs that the launch holds."""
+    """Make the container a holder of GPUs that the launch, or its job, holds."""
     if not uuids:
         return
     holder = holders.for_container(node, container)
@@ -138,7 +138,7 @@ class Launch:
 
     def bind(self) -> None:
         if self.record.gpus and (container := self.node.engine.container(str(self.record.id))):
-            bind(self.node, self.record.nonce, container, self.record.gpus)
+            bind(self.node, self.record.job or self.record.nonce, container, self.record.gpus)
 
     def abandon(self, why: str) -> None:
         """Remove what was made. The launch's own hold on the GPUs stays, for a rollback."""

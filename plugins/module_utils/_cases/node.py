@@ -12,6 +12,7 @@ from .._rules import fields, units
 from .._rules.errors import invalid
 from .._world.engine import Engine
 from .._world.files import NameLocks
+from .._world.job_store import JobStore
 from .._world.lease_store import LeaseStore
 from .._world.ledger import Ledger
 from .._world.runs import Runs
@@ -53,6 +54,7 @@ class Node:
     leases: LeaseStore
     locks: NameLocks
     runs: Runs
+    jobs: JobStore
     gpu_attach: str
     smi_timeout: float
     say: Callable[[str], None] = _unheard
@@ -79,6 +81,7 @@ def open_node(options: Mapping[str, Any]) -> Node:
         leases=LeaseStore(_folder(values["lease_dir"], "lease_dir")),
         locks=NameLocks(state_dir / "names.lock"),
         runs=Runs(state_dir),
+        jobs=JobStore(state_dir),
         gpu_attach=str(values["gpu_attach"]),
         smi_timeout=units.bound(values["nvidia_smi_timeout"], "nvidia_smi_timeout"),
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from typing import Any
 
 from .._rules import reap
@@ -16,7 +17,10 @@ from .sweep import Sweep
 
 
 class ContainerReaper:
-    def __init__(self, sweep: Sweep, grace: float | None, lost_engine: str | None) -> None:
+    def __init__(
+        self, sweep: Sweep, grace: float | None, lost_engine: str | None, job_may_run: Callable[[str], bool]
+    ) -> None:
+        self.job_may_run = job_may_run
         self.sweep = sweep
         self.node = sweep.node
         self.grace = grace
@@ -39,6 +43,8 @@ class ContainerReaper:
             return [self._record(record, not held, apply=True) for record in self.node.ledger.records(name)]
 
     def _record(self, record: Record, launching: bool, apply: bool) -> tuple[str, Record, str, dict[str, Any]]:
+        if record.job and self.job_may_run(record.job):
+            return "kept", record, "its job is running", {}
         try:
             found = tracking.find(self.node, record)
             if found.elsewhere and record.engine == self.lost_engine:

@@ -1,8 +1,8 @@
-"""Resync: containers, leases, images and download volumes, required items. It runs beside live work."""
+"""Resync: jobs, containers, networks, leases, images and download volumes, required items."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -17,6 +17,7 @@ from . import downloads, pulling
 from .batch import Work
 from .evicting import Evictor
 from .image_batch import fetch_all, parse_orders
+from .jobs import upkeep
 from .node import Node
 from .reaping import ContainerReaper, reap_leases
 from .sweep import Sweep
@@ -60,28 +61,29 @@ class Resync(Work):
 
     def _sweep(self, check: bool) -> dict[str, Any]:
         node, sweep = self.node, Sweep(self.node, check)
-        records, table = node.ledger.records(), node.leases.read()
-        # A host with only leases needs no engine. Otherwise a silent one ends the resync here, with nothing changed.
+        records, networks, table = node.ledger.records(), node.ledger.networks(), node.leases.read()
+        jobs = upkeep.census(node)
+        upkeep.tend_jobs(sweep, jobs)
+        # A host with only leases needs no engine. Otherwise a silent one ends the resync here, with nothing removed.
         cache = node.ledger.images() or node.ledger.pulls() or [x for x in node.ledger.volumes() if x.job is None]
-        needs_engine = bool(records or cache or self.required or self.resources or self.lost_engine)
+        needs_engine = bool(records or networks or cache or self.required or self.resources or self.lost_engine)
         if needs_engine and node.engine.info.identity == self.lost_engine:
             raise invalid("forget_engine names the engine that is in use. Give the one that resync reports as another.")
-        ContainerReaper(sweep, self.grace, self.lost_engine).run(records)
+        ContainerReaper(sweep, self.grace, self.lost_engine, jobs.may_run).run(records)
+        upkeep.reap_networks(sweep, networks, jobs, self.lost_engine)
+        held = {holder.id for lease in table.leases for holder in lease.holders if holder.kind == "job" and holder.id}
+        sweep.gone.update(job_id for job_id in held if not jobs.may_run(job_id))
         reap_leases(sweep, table, self.lost_engine)
         if needs_engine:
             present = {name: pulling.find_local(node, order) for name, order in self.required.items()}
             required = {*(local.image.id for local in present.values() if local), *self.resources}
-            Evictor(sweep, self.policy, required, self.lost_engine, self._awaited_by_jobs()).run()
+            Evictor(sweep, self.policy, required, self.lost_engine, upkeep.census(node).awaited).run()
             missing = [name for name, local in present.items() if local is None]
             with ThreadPoolExecutor(1) as pool:
                 pulls = pool.submit(self._pull, sweep, missing)
                 self._download(sweep)
                 pulls.result()
         return sweep.result()
-
-    def _awaited_by_jobs(self) -> Collection[str]:
-        """Image names (``str(Reference)``) and resource keys that must stay, though no container uses them yet."""
-        return ()
 
     def _missing_resources(self) -> list[Resource]:
         return [resource for resource in self.resources.values() if downloads.cached(self.node, resource) is None]

@@ -18,9 +18,9 @@ from .workloads import Start
 KINDS = {kind.__name__: kind for kind in (ImageBatch, Start, Remove, Resync)}
 
 
-def main() -> None:
-    """``supervise RUN_FOLDER``, with the request on standard input."""
-    run, request, start = Run(Path(sys.argv[2])), json.load(sys.stdin), time.monotonic()
+def main(folder: Path) -> None:
+    """The request is on standard input."""
+    run, request, start = Run(folder), json.load(sys.stdin), time.monotonic()
     node = open_node(request["args"])
     node.say = run.say
     work = KINDS[request["kind"]](node, request["args"])

@@ -17,7 +17,7 @@ class Sweep:
     node: Node
     check: bool
     now: float = field(default_factory=time.time)
-    gone: set[str] = field(default_factory=set)  # containers that were removed, or in check mode would be
+    gone: set[str] = field(default_factory=set)  # holders that were removed, or in check mode would be
     items: dict[str, list[dict[str, Any]]] = field(default_factory=lambda: {group: [] for group in GROUPS})
 
     def note(self, group: str, kind: str, name: str, reason: str, **facts: Any) -> None:

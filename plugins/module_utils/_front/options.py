@@ -98,3 +98,29 @@ _SPEC: Options = {
 }
 
 CONTAINERS: Options = {"containers": {"type": "list", "elements": "dict", "required": True, "options": _SPEC}}
+
+JOB: Options = {
+    **GPUS,
+    **MIRRORS,
+    "name": {"type": "str"},
+    "definition": {"type": "raw", "no_log": True},
+    "definition_file": {"type": "path"},
+    "secret_env": {"type": "dict", "no_log": True},
+    "tunnel": {
+        "type": "dict",
+        "options": {
+            **{key: {"type": "str"} for key in ("address", "domain", "scheme", "image")},
+            "port": {"type": "int"},
+            "token": {"type": "str", "no_log": True},
+        },
+    },
+    "output_dir": {"type": "path"},
+    "files_digest": {"type": "str"},
+    "supervision": {
+        "type": "dict",
+        "options": {
+            **{key: {"type": "str"} for key in ("digest", "files")},
+            **{key: {"type": "str", "no_log": True} for key in ("archive", "call")},
+        },
+    },
+}

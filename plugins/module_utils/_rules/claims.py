@@ -62,6 +62,10 @@ class Claim:
     def own_ids(self) -> set[str | None]:
         return {*self.beside, self.holder.id}
 
+    @property
+    def starts_work(self) -> bool:
+        return self.holder.kind in ("launch", "job")
+
 
 def _conflict(uuid: str, held_by: str, detail: str) -> dict[str, Any]:
     return {"uuid": uuid, "held_by": held_by, "detail": detail}
@@ -81,7 +85,7 @@ def _is_own(lease: Lease, claim: Claim) -> bool:
     """Whether the claim may carry on with this live lease."""
     if lease.is_held_by(claim.own_ids):
         return True
-    if (lease.owner, lease.uid) != (claim.owner, claim.uid) or lease.guards_container or claim.holder.kind == "launch":
+    if (lease.owner, lease.uid) != (claim.owner, claim.uid) or lease.guards_container or claim.starts_work:
         return False
     return claim.replace or lease.holder.kind == "reservation" or lease.holder.key == claim.holder.key
 
@@ -114,7 +118,7 @@ def _obstacle(gpu: Gpu, table: Table, claim: Claim, seen: Seen) -> dict[str, Any
     strangers = [attachment.name for attachment in attached if attachment.container_id not in claim.own_ids]
     kept = any(lease.uuid == gpu.uuid and _is_own(lease, claim) for lease in overlapping)
     kept = kept or bool(attached and not strangers)
-    if gpu.problems and (not kept or claim.holder.kind == "launch"):
+    if gpu.problems and (not kept or claim.starts_work):
         return _conflict(gpu.uuid, "nobody", f"unhealthy ({gpu.problems[0]})")
     if kept:
         return None
@@ -146,7 +150,7 @@ def _lease_for(gpu: Gpu, old: Lease | None, claim: Claim, now: float) -> Lease:
         return Lease(
             gpu.uuid, gpu.parent, claim.owner, claim.uid, (claim.holder,), now, claim.ttl, expires, claim.tenant
         )
-    if claim.holder.kind == "launch":
+    if claim.starts_work:
         return replace(old, holders=(*old.holders, claim.holder))
     if all(holder.key != claim.holder.key for holder in old.holders):
         old = replace(old, holders=(claim.holder,))

@@ -45,11 +45,12 @@ def attach_mode(asked: str, engine: EngineInfo) -> str:
     return mode
 
 
-def check_runtime(spec: Spec, engine: EngineInfo) -> None:
+def check_runtime(spec: Spec, engine: EngineInfo, what: str = "") -> None:
     # A dotted name is a containerd shim, which needs no registration.
     if spec.runtime and spec.runtime not in engine.runtimes and "." not in spec.runtime:
         known = ", ".join(engine.runtimes)
-        raise Failure("unsupported", f"{spec.name}: the engine has no runtime {spec.runtime!r}. It has: {known}.")
+        message = f"{what or spec.name}: the engine has no runtime {spec.runtime!r}. It has: {known}."
+        raise Failure("unsupported", message)
 
 
 def _gpu_access(uuids: Sequence[str], mode: str) -> tuple[dict[str, str], list[dict[str, Any]]]:

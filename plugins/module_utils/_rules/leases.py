@@ -25,10 +25,10 @@ class Process:
 
 @dataclass(frozen=True)
 class Holder:
-    """What keeps a lease alive: a ``container``, a ``process``, a ``launch`` under way, or a ``reservation``."""
+    """What keeps a lease alive: a ``container``, ``process``, ``launch`` under way, ``job`` or ``reservation``."""
 
     kind: str
-    id: str | None = None  # of the container, or the launch's nonce
+    id: str | None = None  # of the container or the job, or the launch's nonce
     name: str | None = None
     process: Process | None = None
     engine: str | None = None
@@ -58,8 +58,8 @@ class Lease:
 
     @property
     def holder(self) -> Holder:
-        """The one to show: the newest."""
-        return self.holders[-1]
+        """The one to show: a job, or else the newest."""
+        return next((holder for holder in self.holders if holder.kind == "job"), self.holders[-1])
 
     @property
     def guards_container(self) -> bool:
@@ -138,7 +138,7 @@ def describe(lease: Lease) -> dict[str, Any]:
         "uid": lease.uid,
         "holder": {
             "kind": holder.kind,
-            "id": holder.id if holder.kind == "container" else None,
+            "id": holder.id if holder.kind in ("container", "job") else None,
             "name": holder.name,
             "pid": holder.process.pid if holder.process else None,
         },

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from . import fields, units
 from .errors import BLAME, HOST, RACE, REQUEST, Failure
@@ -21,6 +21,7 @@ SPARE_STEPS = 20
 MAX_HOST_ATTEMPTS = 20
 
 Result = Mapping[str, Any]
+R = TypeVar("R", bound="Run")
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Run:
     def notes(self) -> list[str]:
         return [f"{a['host']} failed ({a['reason']}): {a['msg']}" for a in self.attempts if a["reason"]]
 
-    def step(self, state: str, hosts: list[str], msg: str, pinned: bool = False) -> Run:
+    def step(self: R, state: str, hosts: list[str], msg: str, pinned: bool = False) -> R:
         return replace(self, state=state, hosts=hosts, msg=msg, pinned=pinned, steps=self.steps + 1)
 
     def report(self) -> dict[str, Any]:
@@ -78,10 +79,10 @@ class Run:
             "warnings": self.warnings,
         }
 
-    def end(self, msg: str, reason: str | None = None) -> Run:
+    def end(self: R, msg: str, reason: str | None = None) -> R:
         return replace(self, done=True, hosts=[], msg=msg, reason=reason)
 
-    def give_up(self, summary: str, reason: str, notes: Mapping[str, str] | None = None) -> Run:
+    def give_up(self: R, summary: str, reason: str, notes: Mapping[str, str] | None = None) -> R:
         tried = {attempt["host"]: attempt["msg"] for attempt in self.attempts if attempt["reason"]}
         lines = [f"{host}: {note}" for host, note in {**(notes or {}), **tried}.items()]
         more = [f"and {len(lines) - 20} more hosts"] if len(lines) > 20 else []
@@ -113,24 +114,25 @@ def begin(given: Mapping[str, Any]) -> Run:
 def rank(surveys: Mapping[str, Result]) -> list[str]:
     """Hosts that fit, best first: one where it has exited has its volumes. Ties keep the inventory's order."""
 
-    def key(host: str) -> tuple[bool, ...]:
+    def key(host: str) -> tuple[int, ...]:
         survey = surveys[host]
-        return not survey["instance"], bool(survey["last_failure"]), not survey["image_present"]
+        data = survey.get("data_present", 0)
+        return not survey["instance"], -data, bool(survey["last_failure"]), not survey["image_present"]
 
     return sorted((host for host, survey in surveys.items() if survey["fits"]), key=key)
 
 
-def _why(result: Result) -> str:
+def why(result: Result) -> str:
     return str(result.get("msg") or "it gave no answer").strip()
 
 
-def next_step(run: Run, results: Mapping[str, Result]) -> Run:
+def next_step(run: R, results: Mapping[str, Result]) -> R:
     """``results`` holds each host's answer to ``workload_info``, or Ansible's word on why there is none."""
     surveys = {host: result["containers"][0] for host, result in results.items() if result.get("containers")}
-    silent = {host: _why(result) for host, result in results.items() if host not in surveys}
+    silent = {host: why(result) for host, result in results.items() if host not in surveys}
     copies = {host: survey["instance"] for host, survey in surveys.items() if survey["instance"]}
     confirmed = [host for host, copy in copies.items() if copy["status"] == "confirmed"]
-    unknown = {host: why for host, why in silent.items() if host not in run.cleared}
+    unknown = {host: note for host, note in silent.items() if host not in run.cleared}
     run = replace(run, cleared=[host for host in results if host not in unknown and host not in confirmed])
     for host in silent:
         if results[host].get("blame") == REQUEST:
@@ -162,20 +164,22 @@ def next_step(run: Run, results: Mapping[str, Result]) -> Run:
     return _place(run, surveys, silent)
 
 
-def _take_down(run: Run, hosts: list[str], unknown: Mapping[str, str]) -> Run:
-    run = replace(run, warnings=[f"{host} could not be checked for {run.name}: {why}" for host, why in unknown.items()])
+def _take_down(run: R, hosts: list[str], unknown: Mapping[str, str]) -> R:
+    run = replace(
+        run, warnings=[f"{host} could not be checked for {run.name}: {note}" for host, note in unknown.items()]
+    )
     if not hosts:
         return run.end(f"{run.name} is on no host that answered." if unknown else f"{run.name} is on no host.")
     return run.step("absent", hosts, f"Taking {run.name} down on {', '.join(hosts)}")
 
 
-def _settle(run: Run, pending: list[str], first: Result) -> Run:
+def _settle(run: R, pending: list[str], first: Result) -> R:
     """Unconfirmed copies exist: this run's, another's, or those of a run that died."""
     host = pending[0]
     if first["status"] == "provisional" and first["matches"]:
         if pending[1:] and not run.check_mode:
             return run.step("withdrawn", pending[1:], f"{run.name} was first on {host}; withdrawing the other copies")
-        return run.step("confirmed", [host], f"{run.name} is healthy on {host} and nowhere else; confirming")
+        return run.step("confirmed", [host], f"{run.name} is on {host} and nowhere else; confirming")
     if host in run.failed_hosts:
         return run.step("withdrawn", [host], f"Withdrawing what is left of {run.name} on {host}")
     if not first["matches"] and any(a["host"] == host and a["reason"] is None for a in run.attempts):
@@ -183,7 +187,7 @@ def _settle(run: Run, pending: list[str], first: Result) -> Run:
     return run.step("started", [host], f"{run.name} is being launched on {host}; following that launch")
 
 
-def _place(run: Run, surveys: Mapping[str, Result], silent: Mapping[str, str]) -> Run:
+def _place(run: R, surveys: Mapping[str, Result], silent: Mapping[str, str]) -> R:
     failed = run.failed_hosts
     if len(failed) >= run.host_attempts:
         summary = f"{run.name} failed on {len(failed)} host(s), which is all that host_attempts allows."
@@ -218,7 +222,7 @@ def _reason(result: Result) -> str | None:
 def after_step(run: Run, results: Mapping[str, Result]) -> Run:
     """``results`` holds the answers of the hosts that took the step."""
     run = replace(run, changed=run.changed or any(results[host].get("changed") for host in run.hosts))
-    troubles = {host: _why(results[host]) for host in run.hosts if _reason(results[host])}
+    troubles = {host: why(results[host]) for host in run.hosts if _reason(results[host])}
     host = next(iter(troubles), run.hosts[0])
     result, reason = results[host], _reason(results[host])
     if run.state == "absent":
@@ -226,7 +230,7 @@ def after_step(run: Run, results: Mapping[str, Result]) -> Run:
             return run.give_up(f"{run.name} could not be taken down.", reason, troubles)
         return run.end(f"{run.name} {'would be' if run.check_mode else 'was'} taken down on {', '.join(run.hosts)}.")
     if run.state == "withdrawn":
-        left = [f"The unconfirmed copy on {host} ends at its deadline: {why}" for host, why in troubles.items()]
+        left = [f"The unconfirmed copy on {host} ends at its deadline: {note}" for host, note in troubles.items()]
         return replace(run, warnings=[*run.warnings, *left])
     container: Result = next(iter(result.get("containers") or ()), {})
     if run.state == "started":
@@ -243,9 +247,9 @@ def after_step(run: Run, results: Mapping[str, Result]) -> Run:
         return _succeed(run, host, container) if container["confirmed"] or run.check_mode else run
     if run.state == "confirmed" and BLAME[reason] == HOST:
         advice = "It may have been confirmed, so no other host is tried. Run again."
-        return run.end(f"{run.name} was healthy on {host}, but confirming failed: {_why(result)} {advice}", reason)
+        return run.end(f"{run.name} was healthy on {host}, but confirming failed: {why(result)} {advice}", reason)
     if run.pinned or BLAME[reason] not in (HOST, RACE):
-        return run.end(f"{run.name} failed on {host}: {_why(result)}", reason)
+        return run.end(f"{run.name} failed on {host}: {why(result)}", reason)
     return run
 
 

@@ -29,6 +29,8 @@ def judge(found: Found, launching: bool, boot_id: str, now: float, grace: float 
         return FORGET, "it was removed from outside" if record.id else "its launch ended before it was created"
     if record.doomed:
         return REAP, f"an earlier removal did not finish ({record.doomed})"
+    if record.job:
+        return REAP, "its job has ended"
     if record.phase == REPLACED:
         return RESTORE, "its replacement was interrupted"
     if record.phase == WANTED and not record.track:

@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -22,6 +23,8 @@ from .._rules.engine_errors import launch_reason
 from .._rules.errors import Failure
 from .._rules.references import Auth, Reference
 from .._rules.units import show_duration
+from . import engine_socket
+from .engine_socket import Stream
 from .pull_stream import PullStream
 
 NEWEST_API = (1, 47)
@@ -184,6 +187,9 @@ class Engine:
     def stop(self, container: Container, grace: float) -> None:
         self._unless_gone(f"stop {container.name}", lambda c: c.stop(container.id, timeout=round(grace)))
 
+    def kill(self, container: Container) -> None:
+        self._unless_gone(f"kill {container.name}", lambda c: c.kill(container.id))
+
     def rename(self, container: Container, name: str) -> None:
         self._unless_gone(f"rename {container.name}", lambda c: c.rename(container.id, name))
 
@@ -209,6 +215,11 @@ class Engine:
         except EngineError as error:
             return f"(no log: {error.message})"
         return str(raw.decode(errors="replace"))
+
+    def stream(self, container_id: str, what: str, **query: object) -> AbstractContextManager[Stream | None]:
+        """A container's ``logs`` or ``archive``. None if it, or the path in it, is not there."""
+        path = f"/v{self._api_version}/containers/{container_id}/{what}?{urlencode(query)}"
+        return engine_socket.get(self.docker_host, path, self.timeout, f"read the {what} of {container_id[:12]}")
 
     def past_events(self, container_id: str, since: float) -> list[dict[str, Any]]:
         """Never fails. The SDK's own call for this has no time limit."""

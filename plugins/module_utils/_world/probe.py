@@ -7,6 +7,7 @@ from contextlib import closing
 from http.client import HTTPConnection, HTTPException
 
 from .._rules.health import Health
+from . import websocket
 
 #: Docker's proxy accepts on a published port and then hangs up if nothing listens behind it.
 HANGUP_WINDOW = 0.3
@@ -25,8 +26,12 @@ def _http(host: str, port: int, health: Health) -> str | None:
     with closing(HTTPConnection(host, port, timeout=health.timeout)) as connection:
         body = None if health.body is None else health.body.encode()
         connection.request(health.method, health.path or "/", body, dict(health.headers))
-        status = connection.getresponse().status
-    return None if health.accepts(status) else f"{health.method} {health.path} answered {status}"
+        response = connection.getresponse()
+        if not health.accepts(response.status):
+            return f"{health.method} {health.path} answered {response.status}"
+        if health.expect and health.expect.encode() not in response.read(websocket.MAX_ANSWER):
+            return f"{health.method} {health.path} answered without the expected text"
+    return None
 
 
 def problem(host: str, port: int, health: Health) -> str | None:
@@ -34,6 +39,6 @@ def problem(host: str, port: int, health: Health) -> str | None:
     if not host:
         return f"the container has no address; publish port {health.port}"
     try:
-        return (_http if health.path else _tcp)(host, port, health)
+        return (websocket.problem if health.websocket else _http if health.path else _tcp)(host, port, health)
     except (OSError, HTTPException) as error:
         return f"port {health.port}: {getattr(error, 'strerror', None) or error}"

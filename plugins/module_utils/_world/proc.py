@@ -77,3 +77,13 @@ def is_in_container(pid: int, container_id: str) -> bool:
         return container_id.encode() in Path(f"/proc/{pid}/cgroup").read_bytes()
     except OSError:
         return False
+
+
+def heeds(pid: int, number: int) -> bool:
+    """Whether a process catches, blocks or ignores a signal. A container's first process is deaf to any other."""
+    try:
+        lines = Path(f"/proc/{pid}/status").read_text(encoding="utf-8", errors="replace").splitlines()
+    except OSError:
+        return True
+    masks = [int(line.split()[1], 16) for line in lines if line.startswith(("SigBlk:", "SigIgn:", "SigCgt:"))]
+    return not masks or any(mask >> (number - 1) & 1 for mask in masks)

@@ -10,26 +10,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from http.client import HTTPConnection, HTTPException
 from typing import Any
-from urllib.parse import urlsplit
 
 from .._rules.engine_errors import pull_reason
 from .._rules.errors import Failure
+from . import engine_socket
 
 MAX_LINE = 1024 * 1024
-
-
-def _connect(docker_host: str, timeout: float) -> socket.socket:
-    if not docker_host.startswith("unix://"):
-        address = urlsplit(docker_host)
-        return socket.create_connection((address.hostname, address.port or 2375), timeout)
-    connection = socket.socket(socket.AF_UNIX)
-    try:
-        connection.settimeout(timeout)
-        connection.connect(docker_host.removeprefix("unix://"))
-    except OSError:
-        connection.close()
-        raise
-    return connection
 
 
 class PullStream:
@@ -40,7 +26,7 @@ class PullStream:
         self.ended = False
         self._events: queue.SimpleQueue[dict[str, Any] | Failure | None] = queue.SimpleQueue()
         try:
-            self._socket = _connect(docker_host, timeout)
+            self._socket = engine_socket.connect(docker_host, timeout)
         except OSError as error:
             raise Failure("engine", f"The engine at {docker_host} does not answer: {error}.") from error
         self._socket.settimeout(None)  # the stall watch is the time limit

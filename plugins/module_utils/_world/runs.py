@@ -7,22 +7,19 @@ reaches it through a pipe.
 
 from __future__ import annotations
 
-import fcntl
 import hashlib
 import json
 import os
 import secrets
 import shutil
-import subprocess
-import sys
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from .._rules.errors import Failure, invalid
-from . import files
+from . import children, files
 
 KEEP_FINISHED = 3600
 RESULT_ROOM = 64 * 1024  # set aside at the start, so that a run can still report after the disk has filled
@@ -34,11 +31,7 @@ class Run:
 
     @property
     def is_alive(self) -> bool:
-        try:
-            with files.opened(self.folder, os.O_RDONLY) as descriptor:
-                return not files.flock(descriptor, 0, fcntl.LOCK_SH)
-        except FileNotFoundError:
-            return False
+        return children.is_at_work(self.folder)
 
     def read(self, name: str) -> str:
         try:
@@ -72,45 +65,38 @@ class Runs:
     def get(self, run_id: str) -> Run:
         return Run(self.folder / Path(run_id).name)
 
-    def start(self, request: Mapping[str, Any], digest: str, archive: bytes | None) -> Run | None:
-        """A live run of the same request, or a new one. None if the program is neither here nor given."""
+    @contextmanager
+    def program(self, digest: str, archive: bytes | None) -> Iterator[Path | None]:
+        """The program, which stays for as long as the block lasts. None if it is neither here nor given."""
         if archive is not None and hashlib.sha256(archive).hexdigest() != digest:
             raise invalid("The supervisor was damaged on its way here. Run again.")
-        body = json.dumps(request, sort_keys=True).encode()
-        key, program = hashlib.sha256(body).hexdigest(), self.folder / f"gpufleet-{Path(digest).name[:16]}.pyz"
+        program = self.folder / f"gpufleet-{Path(digest).name[:16]}.pyz"
         with files.explained(self.folder):
             for folder in (self.folder.parent, self.folder):
                 files.make_dir(folder, 0o700)
             with files.folder_lock(self.folder):
-                for run in self._all():
-                    if run.read("key") == key and run.is_alive and run.result() is None:
-                        return run
-                if not program.exists():
-                    if archive is None:
-                        return None
+                if archive is not None and not program.exists():
                     files.replace_file(program, archive, 0o600)
-                self._sweep(program)
-                return self._spawn(program, key, body)
+                if program.exists():
+                    self._sweep(program)
+                yield program if program.exists() else None
+
+    def start(self, request: Mapping[str, Any], digest: str, archive: bytes | None) -> Run | None:
+        """A live run of the same request, or a new one. None if the program is neither here nor given."""
+        body = json.dumps(request, sort_keys=True).encode()
+        key = hashlib.sha256(body).hexdigest()
+        with self.program(digest, archive) as program:
+            for run in self._all():
+                if run.read("key") == key and run.is_alive and run.result() is None:
+                    return run
+            return self._spawn(program, key, body) if program else None
 
     def _spawn(self, program: Path, key: str, body: bytes) -> Run:
         run = Run(self.folder / secrets.token_hex(8))
         run.folder.mkdir(0o700)
         files.replace_file(run.folder / "key", key.encode(), 0o600)
         (run.folder / "spare").write_bytes(os.urandom(RESULT_ROOM))
-        with files.opened(run.folder, os.O_RDONLY) as lock, (run.folder / "log").open("wb") as log:
-            files.flock(lock, files.LOCK_TIMEOUT)
-            process = subprocess.Popen(
-                [sys.executable, str(program), "supervise", str(run.folder)],
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                cwd="/",
-                pass_fds=[lock],
-                start_new_session=True,
-            )
-        if process.stdin:
-            with suppress(BrokenPipeError), process.stdin:  # if it died at once, the first poll says why
-                process.stdin.write(body)
+        children.detach(program, "supervise", run.folder, body)
         return run
 
     def _sweep(self, program: Path) -> None:

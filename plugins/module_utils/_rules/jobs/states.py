@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,12 @@ SKIPPED = "skipped"
 LOST = "lost"
 ENDED = frozenset({SUCCEEDED, FAILED, STOPPED, SKIPPED, LOST})
 
+# Orders, which controllers leave for the supervisor. Only a job whose verdict is ``confirmed`` runs anything.
+STOP, KILL, VERDICT = "stop", "kill", "verdict"
+CONFIRMED, WITHDRAWN = "confirmed", "withdrawn"
+
+VITALS_KEPT = 3600
+
 
 @dataclass(frozen=True)
 class StepState:
@@ -24,7 +30,9 @@ class StepState:
     attempts: int = 0
     handle: str | None = None
     epoch: str | None = None  # names the host's boot and its pid 1 as the attempt began
+    log_start: int = 0  # where the attempt's log begins
     ready: bool = False
+    has_been_ready: bool = False
     stopping: str | None = None  # why it was told to end, written before the signal
     started_at: float | None = None
     finished_at: float | None = None
@@ -40,25 +48,13 @@ class StepState:
 
 @dataclass(frozen=True)
 class JobState:
-    """The supervisor's part."""
-
     status: str = RUNNING
     placed: bool = False  # it has its GPUs
     gpus: Sequence[str] = ()
     reason: str | None = None
     msg: str = ""
     finished_at: float | None = None
-    terminated_at: float | None = None  # when a supervisor last got SIGTERM, as at a shutdown
     warnings: Sequence[str] = ()
-
-
-@dataclass(frozen=True)
-class Orders:
-    """The controllers' part."""
-
-    confirmed: bool = False
-    stop: bool = False
-    force: bool = False  # without time to checkpoint
 
 
 @dataclass(frozen=True)
@@ -74,3 +70,19 @@ class Manifest:
     outputs: Sequence[str] = ()
     has_processes: bool = False
     run: int = 1  # counts replacements
+
+
+def has_reached(moment: str, state: JobState, steps: Callable[[], Iterable[StepState]]) -> bool:
+    """Whether a running job is ``placed``, ``started`` or ``ready``. Its steps are read only if they matter."""
+    if moment == "started":
+        return any(step.address or (step.attempts and step.status != RUNNING) for step in steps())
+    if moment == "ready":
+        found = list(steps())
+        return any(step.ready for step in found) and all(step.ready or step.status == SUCCEEDED for step in found)
+    return moment == "placed" and state.placed
+
+
+def recent(samples: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The last hour of vitals. After a long gap, a few from before it stay, to compare with."""
+    kept = [sample for sample in samples if sample["time"] >= samples[-1]["time"] - VITALS_KEPT]
+    return kept if len(kept) > 8 else list(samples[-max(len(kept), 9) :])

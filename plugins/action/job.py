@@ -1,0 +1,75 @@
+"""Gives ``job`` its way to the host: Ansible's connection."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from ansible.errors import AnsibleConnectionFailure, AnsibleError
+
+from ..module_utils._rules.errors import Failure
+from ..plugin_utils.job_action import JobAction
+from ..plugin_utils.job_link import ConnectionLost
+from ..plugin_utils.job_task import JobTask
+
+TRANSFER_LIMIT = 3600
+
+
+class ActionModule(JobAction):
+    _task_vars: dict[str, Any]
+
+    @contextmanager
+    def _connected(self, seconds: int) -> Iterator[None]:
+        try:
+            with self._time_limit(seconds):
+                yield
+        except AnsibleConnectionFailure as error:
+            # The host may come back with a new disk, and a shared SSH connection may be dead without knowing it.
+            self._connection._shell.tmpdir = None
+            with suppress(AnsibleError), self._time_limit(10):
+                self._connection.reset()
+            raise ConnectionLost(str(error)) from error
+
+    def call(self, args: Mapping[str, Any], is_poll: bool) -> dict[str, Any]:
+        with self._connected(self.poll_limit if is_poll else self.first_call_limit):
+            return dict(self._execute_module(module_args=dict(args), task_vars=self._task_vars))
+
+    def stage(self) -> str:
+        with self._connected(self.poll_limit):
+            return str(self._connection._shell.tmpdir or self._make_tmp_path())
+
+    def put(self, local: Path) -> str:
+        folder = self.stage()
+        remote = str(self._connection._shell.join_path(folder, local.name))
+        with self._connected(TRANSFER_LIMIT):
+            self._transfer_file(str(local), remote)  # type: ignore[no-untyped-call]
+            self._fixup_perms2((folder, remote))  # type: ignore[no-untyped-call]
+        return remote
+
+    def get(self, remote: str, local: Path) -> None:
+        with self._connected(TRANSFER_LIMIT):
+            try:
+                self._connection.fetch_file(remote, str(local))
+            except AnsibleError as error:  # sftp and scp do not tell a broken link from other faults
+                raise AnsibleConnectionFailure(str(error)) from error
+
+    def show(self, events: list[str]) -> None:
+        self._show(events, self._task_vars)
+
+    def run(self, tmp: str | None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
+        self._task_vars = task_vars or {}
+        super().run(tmp, task_vars)
+        try:
+            given = self._given()
+            args = {"endpoint_host": self._address(), **given.args}
+            task = JobTask(self, args, given.bundle, given.folder, self._host(self._task_vars))
+            task.warnings += given.warnings
+            result = task.run(self._task.check_mode)
+        except Failure as failure:
+            result = failure.as_result()
+        except ConnectionLost as error:
+            raise AnsibleConnectionFailure(str(error)) from None
+        self._clear_up()
+        return result

@@ -1,0 +1,82 @@
+# Copyright: the gpufleet.core contributors
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+
+class ModuleDocFragment:
+    DOCUMENTATION = r"""
+options:
+  name:
+    description:
+      - The job's name on the host. By default the definition's C(name), or else its file's name without the suffix.
+    type: str
+  definition:
+    description:
+      - The job, as a mapping or as JSON or YAML text. C(docs/job-format.md) describes it. One with C(ops) is in
+        Nosana's format.
+      - Ansible fills templates in it, as in any option. Use O(definition_file) to have C({{ }}) arrive as written.
+    type: raw
+  definition_file:
+    description:
+      - A file on the controller that holds the definition. It is never templated, and may be in a vault.
+      - A relative path is from the current folder, or else is looked up as for M(ansible.builtin.copy).
+    type: path
+  secret_env:
+    description:
+      - Variables for every step. Their values are masked in logs and results.
+    type: dict
+  tunnel:
+    description:
+      - Your own frp server, for steps with C(tunnel).
+    type: dict
+    suboptions:
+      address:
+        description: The server's name or address.
+        type: str
+      port:
+        description: Its port for clients; by default 7000.
+        type: int
+      token:
+        description: Its C(auth.token).
+        type: str
+      domain:
+        description: Its C(subDomainHost), with the port that visitors use unless that is the scheme's.
+        type: str
+      scheme:
+        description: V(http), the default, or V(https).
+        type: str
+      image:
+        description: Another image with C(frpc) and a shell.
+        type: str
+  output_dir:
+    description:
+      - A folder on the controller. The job gets a folder of its name in it, for its logs, outputs and vitals.
+      - The vitals there explain a job whose host has lost its disk.
+    type: path
+  files_digest:
+    description:
+      - Set by the action plugin. It is not part of the public interface.
+    type: str
+  supervision:
+    description:
+      - Set by the action plugin. It is not part of the public interface.
+    type: dict
+    suboptions:
+      digest:
+        description: The hash of the supervisor program.
+        type: str
+      archive:
+        description: The program, when the host lacks it.
+        type: str
+      files:
+        description: Where the archive of the job's files is.
+        type: str
+      call:
+        description: One of the task's later calls.
+        type: str
+requirements:
+  - For steps with an image, Docker and the C(docker) SDK for Python
+notes:
+  - O(gpus), or O(gpu_count) with its two companions, takes the place of the definition's job-wide GPU keys.
+"""

@@ -1,0 +1,51 @@
+# Copyright: the gpufleet.core contributors
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+name: job_placement
+short_description: Decide the next step of placing a job
+description:
+  - The decisions of the role C(gpufleet.core.job_run). Its values are the role's own, and not a public interface.
+author:
+  - The gpufleet.core contributors (!UNKNOWN)
+version_added: 0.1.0
+positional: event, results
+options:
+  _input:
+    description: The run so far; for V(begin), the role's variables.
+    type: dict
+    required: true
+  event:
+    description: What has just happened.
+    type: str
+    choices: [begin, surveyed, stepped]
+    required: true
+  results:
+    description: The hosts' task results, by host.
+    type: dict
+"""
+
+EXAMPLES = r"""
+- name: Choose the next step
+  ansible.builtin.set_fact:
+    run: "{{ run | gpufleet.core.job_placement('surveyed', surveys) }}"
+"""
+
+RETURN = r"""
+_value:
+  description: The run after the event.
+  type: dict
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from ..module_utils._rules.jobs.placement import JobRun, after_step, begin, next_step
+from ..plugin_utils.rounds import as_filter
+
+
+class FilterModule:
+    def filters(self) -> dict[str, Callable[..., Any]]:
+        return {"job_placement": as_filter(JobRun, begin, {"surveyed": next_step, "stepped": after_step})}

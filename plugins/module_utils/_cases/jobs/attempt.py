@@ -1,0 +1,177 @@
+"""One attempt of a step, new or adopted: start it, watch it, and say how it ended."""
+
+from __future__ import annotations
+
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from typing import Any, TypeVar
+
+from ..._rules.errors import Failure
+from ..._rules.jobs import endings, graph
+from ..._rules.jobs.captures import Harvest
+from ..._rules.jobs.endings import Ending, Exit
+from ..._rules.jobs.model import Step
+from ..._rules.jobs.states import PENDING, RUNNING, StepState
+from ..._rules.postmortem import Case
+from ..._rules.units import show_duration
+from . import casting, gpus
+from .checkup import Checkup
+from .context import TICK, Context, Halt, epoch
+from .crew import Crew
+from .supplies import Supplies
+from .task import Start
+
+T = TypeVar("T")
+
+
+class Attempt:
+    def __init__(self, context: Context, supplies: Supplies, step: Step, uuids: Sequence[str]) -> None:
+        self.context = context
+        self.step = step
+        self.is_adopted = self.state.status == RUNNING
+        self.body, self.tunnels = casting.cast(context, step, self.is_adopted)
+        token = str(self.state.handle).rpartition(".")[2] if self.is_adopted else secrets.token_hex(3)
+        self.crew = Crew(context, supplies, step, self.body, token)
+        self.task = self.crew.main
+        self.engine_was_down = False
+        env = {
+            "GPUFLEET_JOB": context.manifest.name,
+            "GPUFLEET_JOB_ID": context.manifest.id,
+            "GPUFLEET_STEP": step.id,
+            "GPUFLEET_ATTEMPT": str(self.state.attempts + (not self.is_adopted)),
+        }
+        self.start = Start(env, uuids, self._interrupt, self._commit)
+
+    @property
+    def state(self) -> StepState:
+        return self.context.steps[self.step.id]
+
+    def _interrupt(self) -> None:
+        if self.context.is_stopping or graph.has_served(self.step, self.context.steps):
+            raise Halt
+
+    def _commit(self) -> None:
+        context = self.context
+        with context.lock:
+            self._interrupt()
+            fresh = StepState(
+                status=RUNNING,
+                attempts=self.state.attempts + 1,
+                handle=self.task.name,
+                epoch=epoch(),
+                log_start=context.run.log(self.step.slug).span[1],
+                started_at=time.time(),
+                gpus=self.start.gpus,
+            )
+            context.record(self.step.id, **vars(fresh))
+        on = f" on {', '.join(fresh.gpus)}" if fresh.gpus else ""
+        context.say(f"{self.step.id}: starting{on}" + (f" (attempt {fresh.attempts})" if fresh.attempts > 1 else ""))
+
+    def _patiently(self, look: Callable[[], T]) -> T:
+        """Unknown is not gone: while the engine is silent, the step counts as running."""
+        while True:
+            try:
+                return look()
+            except Failure as failure:
+                if self.context.is_gone:
+                    raise Halt from None
+                if not self.engine_was_down:
+                    self.context.say(f"{self.step.id}: waiting, since it cannot be checked. {failure.message}")
+                self.engine_was_down = True
+            time.sleep(1)
+
+    def begin(self) -> bool:
+        """False if an adopted attempt had never started. Raises only if nothing has run."""
+        refusal = None
+        if not self.is_adopted:
+            try:
+                gpus.ensure(self.context, self.start.gpus)
+                self.crew.start(self.start)
+            except Failure as failure:
+                if self.state.status != RUNNING:
+                    raise
+                refusal = failure
+        end = self._patiently(self.task.poll)
+        if end and not end.started:
+            self.context.insist(self.step.id, status=PENDING, attempts=self.state.attempts - 1, handle=None)
+            if refusal:
+                raise refusal
+            return False
+        place = {} if end and self.state.address else self.task.whereabouts()
+        self.context.note(self.step.id, **{**place, "endpoints": {**place.get("endpoints", {}), **self.tunnels}})
+        if self.is_adopted:
+            self.context.say(f"{self.step.id}: adopted by a new supervisor")
+        return True
+
+    def _has_dependents(self) -> bool:
+        """In a stop, a service stays for those that may need it to checkpoint."""
+        steps = self.context.job.steps
+        return any(self.step.id in x.needs_ready and self.context.steps[x.id].status == RUNNING for x in steps)
+
+    def _reason_to_stop(self, checkup: Checkup) -> tuple[str, str] | None:
+        context, step, age = self.context, self.step, time.time() - (self.state.started_at or 0)
+        if context.is_stopping and (context.is_forced or not self._has_dependents()):
+            return endings.ORDERED, ""
+        if not context.is_stopping and graph.has_served(step, context.steps):
+            return endings.SERVED, ""
+        if step.timeout and age >= step.timeout:
+            return endings.OVERTIME, ""
+        limit = self.body.program.startup_timeout
+        if limit and age >= limit and checkup.is_overdue:
+            waited = f"{show_duration(limit)} (startup_timeout)"
+            return endings.UNHEALTHY, f"Step {step.id} was not healthy after {waited}: {checkup.problem}."
+        return (endings.UNHEALTHY, f"Step {step.id} {checkup.verdict}.") if checkup.verdict else None
+
+    def watch(self) -> Exit:
+        context, step = self.context, self.step
+        with closing(Checkup(self.task, self.body.health, self.state.has_been_ready)) as checkup:
+            while (end := self._patiently(self.task.poll)) is None:
+                if self.state.ready != (checkup.problem is None):
+                    self._note_health(not self.state.ready)
+                if not self.state.stopping and (why := self._reason_to_stop(checkup)):
+                    context.note(step.id, stopping=why[0], msg=why[1])
+                    grace = show_duration(self.body.program.stop_timeout)
+                    context.say(f"{step.id}: stopping ({why[0]}), with up to {grace} to finish")
+                if self.state.stopping:
+                    self.task.stop(context.is_forced)
+                else:
+                    self.crew.tend(self.start)
+                time.sleep(TICK)
+        return end
+
+    def _note_health(self, ready: bool) -> None:
+        if ready and not self.state.has_been_ready and (self.body.health or self.state.endpoints):
+            places = f" at {', '.join(list(self.state.endpoints.values())[:10])}" if self.state.endpoints else ""
+            self.context.say(f"{self.step.id}: ready{places}")
+        self.context.note(self.step.id, ready=ready, has_been_ready=ready or self.state.has_been_ready)
+
+    def collect(self) -> dict[str, Any]:
+        """The results, once the log is drained; and the outputs are safe."""
+        results = self._patiently(self.task.drain)
+        for name in Harvest(self.step.results, results).full:
+            self.context.warn(f"The result {name} of {self.step.id} is full. Any later matches were dropped.")
+        self.task.keep_outputs()
+        return results
+
+    def judge(self, end: Exit) -> Ending:
+        restarted, terminated_at = self.state.epoch != epoch(), self.context.run.note("terminated", None)
+        cut_short = endings.was_cut_short(end, restarted, self.engine_was_down, terminated_at)
+        return endings.of_attempt(self.step, self.state, end, cut_short)
+
+    def case(self, end: Exit) -> Case:
+        state = self.state
+        return Case(
+            started_at=state.started_at,
+            ended_at=end.at,
+            gpus=state.gpus,
+            step=self.step.id,
+            exit_code=None if state.stopping else end.code,  # our own signal explains nothing
+            oom_killed=end.oom_killed,
+            container_id=self.task.container_id,
+            pids=self.task.pids,
+            vanished=end.code is None,
+            log=self.context.run.log(self.step.slug).tail(100, since=state.log_start),
+            engine_was_down=self.engine_was_down,
+        )

@@ -1,0 +1,71 @@
+"""A running step's health checks, in a thread of their own, since one may take long."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Sequence
+
+from ..._rules.health import Health
+from ..._rules.units import show_duration
+from ..._world import probe
+from ..health import REPORT_EVERY
+from .task import Task
+
+
+class Checkup:
+    def __init__(self, task: Task, checks: Sequence[Health], was_ready: bool) -> None:
+        self.task = task
+        self.checks = checks
+        self.has_passed = was_ready or not checks
+        self.problems: dict[int, str] = {} if was_ready else dict.fromkeys(range(len(checks)), "it gave no answer")
+        self.verdict: str | None = None  # why the step must end
+        self._tried: set[int] = set()
+        self._closed = threading.Event()
+        for index in range(len(checks)):
+            threading.Thread(target=self._run, args=(index,), daemon=True).start()
+
+    @property
+    def problem(self) -> str | None:
+        return next(iter(list(self.problems.values())), None)
+
+    @property
+    def is_overdue(self) -> bool:
+        """For the end of the time to start up. An adopted step may be past that before its first check."""
+        return not self.has_passed and not self._tried.isdisjoint(list(self.problems))
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _probe(self, index: int) -> str | None:
+        check = self.checks[index]
+        if problem := probe.problem(*self.task.reach(check.port), check):
+            self.problems[index] = problem
+            self._tried.add(index)
+        else:
+            self.problems.pop(index, None)
+            self.has_passed = self.has_passed or not self.problems
+        return problem
+
+    def _say(self, event: str) -> None:
+        if not self._closed.is_set():
+            self.task.context.say(f"{self.task.label}: {event}")
+
+    def _run(self, index: int) -> None:
+        check, start, pause, failures = self.checks[index], time.monotonic(), 0.1, 0
+        next_report = start + REPORT_EVERY
+        while index in self.problems and (problem := self._probe(index)):
+            if time.monotonic() >= next_report:
+                waited = time.monotonic() - start
+                next_report += max(REPORT_EVERY, waited / 4)
+                self._say(f"not healthy yet after {show_duration(round(waited))}: {problem}")
+            pause = min(pause * 1.5, check.interval)
+            if self._closed.wait(pause):
+                return
+        while check.continuous and not self._closed.wait(check.continuous):
+            problem = self._probe(index)
+            if bool(problem) != bool(failures):
+                self._say(f"unhealthy: {problem}" if problem else "healthy again")
+            failures = failures + 1 if problem else 0
+            if check.failures and failures >= check.failures:
+                self.verdict = f"failed {failures} health check(s) in a row: {problem}"

@@ -1,0 +1,179 @@
+"""A job's supervisor: leases the GPUs, starts each step when its turn comes, and clears up. A new one can take over."""
+
+from __future__ import annotations
+
+import os
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from ..._rules.errors import AILMENTS, Failure
+from ..._rules.jobs import endings, graph, request, shares
+from ..._rules.jobs.endings import Ending
+from ..._rules.jobs.model import Step
+from ..._rules.jobs.states import CONFIRMED, ENDED, FAILED, PENDING, RUNNING, SKIPPED, VERDICT, WITHDRAWN, StepState
+from ..._rules.postmortem import Case
+from ..._world.job_store import JobFolder, RunFolder
+from ..node import open_node
+from . import gpus, leftovers
+from .context import TICK, Context
+from .step_run import StepRun, called_off, conclude
+from .supplies import Supplies
+from .watchman import Watchman
+
+FIRST_SAMPLE = 5.0  # seconds for which steps wait for it: it is what a post-mortem compares with
+
+
+class Conductor:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.supplies = Supplies(context)
+        self.watchman = Watchman(context)
+        self.threads: dict[str, threading.Thread] = {}
+        self.shares: dict[str, Sequence[str]] = {}
+
+    def run(self) -> None:
+        context = self.context
+        self.watchman.start()
+        try:
+            self._place()
+            self.supplies.fetch_ahead()
+            self._await_verdict()
+        except Failure as failure:
+            if not context.give_up(failure):
+                raise
+        self.watchman.sampled.wait(FIRST_SAMPLE)
+        self._adopt()
+        while self._round():
+            time.sleep(TICK)
+        self._finish()
+
+    def _place(self) -> None:
+        context, manifest, demand = self.context, self.context.manifest, self.context.request.demand
+        if not context.state.placed:
+            uuids = gpus.lease(context.node, manifest.name, manifest.id, demand) if demand else []
+            context.save(placed=True, gpus=uuids)
+            context.say(f"{manifest.name}: placed" + (f", on {', '.join(uuids)}" if uuids else ""))
+
+    def _await_verdict(self) -> None:
+        run, deadline = self.context.run, self.context.manifest.created_at + self.context.request.confirm_timeout
+        while not (verdict := run.ordered(VERDICT)) and not self.context.is_stopping:
+            if time.time() >= deadline:
+                run.order(VERDICT, WITHDRAWN)
+            time.sleep(TICK)
+        if verdict and verdict != CONFIRMED:
+            raise Failure("withdrawn", f"{self.context.manifest.name} was not confirmed, so nothing ran.")
+
+    def _adopt(self) -> None:
+        context = self.context
+        running = [step for step in context.job.steps if context.steps[step.id].status == RUNNING]
+        handles = {str(context.steps[step.id].handle) for step in running}
+        for failure in leftovers.clear_tasks(context.node, context.run, context.manifest.id, handles):
+            context.say(f"A leftover could not be removed yet: {failure.message}")
+        for step in running:
+            context.steps[step.id] = replace(context.steps[step.id], ready=False)  # until it is seen again
+            self._begin(step, context.steps[step.id].gpus)
+
+    def _begin(self, step: Step, share: Sequence[str] | None) -> None:
+        if share and step.gpus and step.gpus.count:
+            self.shares[step.id] = share
+        run = StepRun(self.context, self.supplies, self.watchman, step, share)
+        self.threads[step.id] = threading.Thread(target=run.run, daemon=True)
+        self.threads[step.id].start()
+
+    def _view(self) -> Mapping[str, StepState]:
+        """A step has ended for the others only when its containers, and so its ports and GPUs, are free."""
+        for step_id in [step_id for step_id, thread in self.threads.items() if not thread.is_alive()]:
+            del self.threads[step_id]
+            self.shares.pop(step_id, None)
+        states = dict(self.context.steps)
+        return {**states, **{key: StepState(RUNNING) for key in self.threads if states[key].status in ENDED}}
+
+    def _round(self) -> bool:
+        """False once every step has ended."""
+        context, view = self.context, self._view()
+        pending = [
+            step for step in context.job.steps if view[step.id].status == PENDING and step.id not in self.threads
+        ]
+        stopping, starved, moved = context.is_stopping, [], False
+        for step in pending:
+            action, why = (graph.SKIP, "") if stopping else graph.decide(step, view)
+            if action == graph.SKIP:
+                skipped = Ending(SKIPPED, None, f"Step {step.id} was skipped: {why}.")
+                conclude(context, step, called_off(context, step) if stopping else skipped)
+            elif action == graph.START and not self._start(step):
+                starved.append(step)
+                continue
+            moved = moved or action != graph.WAIT
+        if starved and not moved and all(self._only_serves(step_id, view) for step_id in self.threads):
+            advice = "services hold the job's GPUs until it has ended. Give the job a larger gpu_count."
+            conclude(context, starved[0], Ending(FAILED, "invalid", f"Step {starved[0].id} can never start: {advice}"))
+        return bool(pending or self.threads)
+
+    def _start(self, step: Step) -> bool:
+        taken = {uuid for share in self.shares.values() for uuid in share}
+        count = step.gpus.count if step.gpus else 0
+        share = shares.pick(count, self.context.state.gpus, taken) if count else None
+        if share or not count:
+            self._begin(step, share)
+        return step.id in self.threads
+
+    def _only_serves(self, step_id: str, view: Mapping[str, StepState]) -> bool:
+        step = self.context.job.by_id[step_id]
+        return bool(step.stops_with) and view[step_id].ready and not graph.has_served(step, view)
+
+    def _finish(self) -> None:
+        context, failure = self.context, self.context.failure
+        ending = (
+            Ending(FAILED, failure.reason, failure.message) if failure else endings.of_job(context.job, context.steps)
+        )
+        if ending.status == FAILED and ending.reason not in ("busy", "withdrawn"):
+            self.watchman.examine(Case(started_at=context.manifest.created_at, ended_at=time.time()))
+        if failure and failure.reason in AILMENTS:
+            with suppress(Failure):
+                context.node.ledger.note_ailment(context.manifest.name, failure.reason, time.time())
+        self.supplies.close()
+        for trouble in leftovers.clear_job(context.node, context.run, context.manifest.id):
+            context.warn(f"Something is left for resync to remove: {trouble.message}")
+        context.say(f"{context.manifest.name}: {ending.status}")
+        outcome = {"status": ending.status, "reason": ending.reason, "msg": context.scrub(ending.msg)}
+        while not context.is_gone:
+            with suppress(Failure):
+                context.save(**outcome, finished_at=time.time())
+                break
+            time.sleep(1)
+
+
+def open_context(run: RunFolder) -> Context | None:
+    """None if this run is not a job's latest, or has ended."""
+    manifest, args = JobFolder(run.path.parents[1]).manifest(), run.read("request")
+    if manifest is None or args is None or str(manifest.run) != run.path.name or run.state().status != RUNNING:
+        return None
+    return Context(open_node(args), run, manifest, request.parse(args))
+
+
+def _die(error: threading.ExceptHookArgs) -> None:
+    """Half a supervisor is worse than none: steps go on without one, and the next adopts them."""
+    traceback.print_exception(error.exc_type, error.exc_value, error.exc_traceback)
+    os._exit(os.EX_SOFTWARE)
+
+
+def main(folder: Path) -> None:
+    run = RunFolder(folder)
+    if context := open_context(run):
+
+        def terminated(*_arguments: object) -> None:
+            with suppress(Failure):
+                run.write("terminated", time.time(), vital=True)
+            os._exit(128 + signal.SIGTERM)
+
+        threading.excepthook = _die
+        signal.signal(signal.SIGTERM, terminated)
+        context.node.say = context.say
+        Conductor(context).run()
+    run.shed()

@@ -1,0 +1,128 @@
+"""What all parts of one job's supervisor share: the job, where its steps stand, and the way to say so."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from ..._rules.errors import Failure, scrub
+from ..._rules.jobs import lines
+from ..._rules.jobs.request import Request
+from ..._rules.jobs.states import KILL, STOP, Manifest, StepState
+from ..._world import host
+from ..._world.job_store import RunFolder
+from ..node import Node
+
+TICK = 0.05
+MAX_WARNINGS = 100
+
+
+class Halt(Exception):
+    """Ends a wait that has lost its point."""
+
+
+def epoch() -> str:
+    """Changes when the host reboots, or when the pod that serves as the host restarts."""
+    return f"{host.boot_id()}/{host.pid1_start()}"
+
+
+def announce(run: RunFolder, event: str, limit: int) -> None:
+    stamp = time.strftime("%Y-%m-%d %H:%M:%SZ", time.gmtime())
+    with suppress(OSError):
+        run.journal(limit).append("".join(f"== {stamp} {x}\n" for x in event.splitlines()).encode(errors="replace"))
+
+
+class Context:
+    """Safe to share between threads. Each step's state has one writer: its own thread."""
+
+    def __init__(self, node: Node, run: RunFolder, manifest: Manifest, request: Request) -> None:
+        self.node = node
+        self.run = run
+        self.manifest = manifest
+        self.request = request
+        self.job = request.job
+        self.secrets = lines.maskable(request.job.secrets)
+        self.state = run.state()
+        self.steps = run.steps(manifest.steps)
+        self.failure: Failure | None = None  # ends the job before anything has run
+        self.only_looks = False  # it is no supervisor's, and must write nothing
+        self.lock = threading.RLock()
+
+    @property
+    def prefix(self) -> str:
+        """Of the job's network and containers."""
+        return f"gpufleet-{self.manifest.name[:40].replace('.', '-')}-{self.manifest.id[:8]}"
+
+    @property
+    def has_run(self) -> bool:
+        return any(state.attempts for state in self.steps.values())
+
+    @property
+    def is_gone(self) -> bool:
+        try:
+            os.stat(self.run.path)
+        except OSError as error:
+            return isinstance(error, FileNotFoundError)
+        return False
+
+    @property
+    def is_stopping(self) -> bool:
+        return bool(self.failure or self.run.ordered(STOP) or self.is_gone)
+
+    @property
+    def is_forced(self) -> bool:
+        return bool(self.run.ordered(KILL))
+
+    def give_up(self, failure: Failure) -> bool:
+        """End the job, unless something has run. That is decided under the lock with which steps start."""
+        with self.lock:
+            if not self.has_run:
+                self.failure = self.failure or failure
+            return self.failure is not None
+
+    def add_secrets(self, secrets: list[str]) -> None:
+        with self.lock:
+            self.secrets = lines.maskable([*self.secrets, *secrets])
+
+    def scrub(self, text: str) -> str:
+        return scrub(text, self.secrets)
+
+    def say(self, event: str) -> None:
+        announce(self.run, self.scrub(event), self.request.log_limit)
+
+    def warn(self, warning: str) -> None:
+        with self.lock, suppress(Failure):
+            if self.scrub(warning) not in self.state.warnings:
+                self.say(warning)
+                self.save(warnings=[*self.state.warnings, self.scrub(warning)][:MAX_WARNINGS])
+
+    def save(self, **changes: Any) -> None:
+        with self.lock:
+            self.state = replace(self.state, **changes)
+            self.run.save(self.state)
+
+    def record(self, step_id: str, **changes: Any) -> StepState:
+        """Raises, with nothing changed, if it cannot be written."""
+        state = replace(self.steps[step_id], **changes)
+        self.run.save_step(step_id, state)
+        self.steps[step_id] = state
+        return state
+
+    def note(self, step_id: str, **changes: Any) -> None:
+        """For a change that holds even if it cannot be written now. The next write has it too."""
+        self.steps[step_id] = replace(self.steps[step_id], **changes)
+        with suppress(Failure):
+            self.record(step_id)
+
+    def insist(self, step_id: str, **changes: Any) -> None:
+        """For an outcome: its evidence is removed next, so wait for a disk that takes it."""
+        while not self.is_gone:
+            with suppress(Failure):
+                self.record(step_id, **changes)
+                return
+            time.sleep(1)
+        self.note(step_id, **changes)

@@ -1,0 +1,59 @@
+"""A job's lease on its GPUs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..._rules import claims
+from ..._rules.claims import Claim
+from ..._rules.errors import Failure
+from ..._rules.gpus import GpuRequest
+from ..._rules.jobs.model import ALL_GPUS, Step
+from ..._rules.jobs.shares import Demand
+from ..._rules.leases import Holder
+from ..._world import nvidia
+from .. import leasing
+from ..node import Node
+from .context import Context
+
+
+def _claim(node: Node, name: str, job_id: str, request: GpuRequest) -> Claim:
+    containers = [record.id for record in node.ledger.records() if record.job == job_id and record.id]
+    return Claim(name, os.geteuid(), request, Holder("job", job_id, name), tenant=node.tenant, beside=containers)
+
+
+def free_for(node: Node, name: str, job_id: str, demand: Demand) -> list[str]:
+    """The GPUs that the job could have, counting those of ``job_id``. Fails if they are too few."""
+    table, seen = leasing.observe(node)
+    return [gpu.uuid for gpu in claims.free_gpus(table, _claim(node, name, job_id, demand.least), seen)]
+
+
+def lease(node: Node, name: str, job_id: str, demand: Demand) -> list[str]:
+    if held := node.leases.read().held_by(job_id):  # by a supervisor that died before it could say so
+        return [lease.uuid for lease in held]
+    claim = _claim(node, name, job_id, demand.least)
+    if demand.most <= demand.least.count:
+        return leasing.claim_now(node, claim)[2]
+    table, seen = leasing.observe(node)
+    request = demand.of(len(claims.free_gpus(table, claim, seen)))
+    return leasing.claim_now(node, replace(claim, request=request), seen)[2]
+
+
+def named(context: Context, step: Step) -> list[str]:
+    """The GPUs of a step that does not count them."""
+    leased = list(context.state.gpus)
+    if step.gpus is None or step.gpus == ALL_GPUS:
+        return leased if step.gpus else []
+    uuids = [gpu.uuid for gpu in step.gpus.candidates(nvidia.read(context.node.smi_timeout))[0]]
+    if not set(uuids) <= set(leased):
+        raise Failure("invalid", f"{step.path}.gpus names a GPU that is not the job's. Add it to the job's gpus.")
+    return uuids
+
+
+def ensure(context: Context, uuids: Sequence[str]) -> None:
+    """Lease them anew if the store has lost them, so that no step starts on someone else's GPU."""
+    node, manifest = context.node, context.manifest
+    if not leasing.holds(node, manifest.id, uuids):
+        leasing.claim_now(node, _claim(node, manifest.name, manifest.id, GpuRequest(tuple(uuids))))

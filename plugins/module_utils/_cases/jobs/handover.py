@@ -1,0 +1,132 @@
+"""Lists a job's logs and outputs, and hands them to the controller in parcels of a bounded size."""
+
+from __future__ import annotations
+
+import base64
+import io
+import os
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import IO, Any
+
+from ..._rules.jobs import outputs
+from ..._rules.jobs.states import RUNNING, Manifest
+from ..._world import trees
+from ..._world.job_store import RunFolder
+from ..._world.logbook import Logbook
+from ..node import Node
+
+MAX_FILES = 200_000
+BLOCK = 1024 * 1024
+Entry = dict[str, Any]
+
+
+def _log_entry(name: str, book: Logbook) -> Iterator[Entry]:
+    with suppress(FileNotFoundError):
+        if segments := book.segments():
+            parts = [[str(book.folder), path.name, size] for path, _offset, size in segments]
+            yield {"name": name, "parts": parts, "mtime": segments[-1][0].stat().st_mtime, "mode": 0o644, "log": True}
+
+
+def _logs(run: RunFolder, prefix: str) -> Iterator[Entry]:
+    yield from _log_entry(f"{prefix}job.log", run.journal())
+    for folder in sorted((run.path / "logs").glob("*")):
+        yield from _log_entry(f"{prefix}logs/{folder.name}.log", run.log(folder.name))
+
+
+def _places(manifest: Manifest, run: RunFolder, pattern: str) -> Iterator[tuple[str, str, str]]:
+    """Where an output may be: a folder of the host, the pattern below it, and what that folder stands for."""
+    if not pattern.startswith("/"):
+        yield str(run.work), pattern, ""
+        return
+    in_container = os.path.lexists(f"{run.copies}{outputs.fixed_part(pattern)}")
+    for state in run.steps(manifest.steps).values():
+        if target := outputs.mount_of(pattern, state.mounts):
+            in_container = True
+            source, rest = os.path.realpath(state.mounts[target]), str(outputs.below(pattern, target))
+            is_file = os.path.isfile(source)
+            yield (*os.path.split(source), target) if is_file else (source, rest, f"{target}/")
+    yield str(run.copies), pattern[1:], "/"
+    if manifest.has_processes and not in_container:
+        root = outputs.fixed_part(pattern)
+        root = root if os.path.isdir(root) else posixpath.dirname(root)
+        yield os.path.realpath(root), str(outputs.below(pattern, root)), posixpath.join(root, "")
+
+
+def _output(manifest: Manifest, run: RunFolder, pattern: str, problems: list[str]) -> Iterator[Entry]:
+    for root, rest, stands_for in dict.fromkeys(_places(manifest, run, pattern)):
+        for path, real, facts in trees.matches(root, rest, problems):
+            name = stands_for + path if stands_for[-1:] in ("", "/") else stands_for
+            entry = {"name": f"outputs/{name.lstrip('/')}", "parts": [[root, real, facts.st_size]]}
+            yield {**entry, "mtime": facts.st_mtime, "mode": facts.st_mode & 0o777}
+
+
+def _outputs(manifest: Manifest, run: RunFolder, problems: list[str]) -> list[Entry]:
+    found: dict[str, Entry] = {}
+    for pattern in manifest.outputs:
+        matched = False
+        for entry in _output(manifest, run, pattern, problems):
+            matched = True
+            if len(found) >= MAX_FILES:
+                problems.insert(0, f"{pattern}: there are more than {MAX_FILES} files. Pack them in a last step")
+                break
+            found.setdefault(entry["name"], entry)
+        if not matched and run.state().status != RUNNING:
+            place = "" if pattern.startswith("/") else f" in the job's folder, {run.work}"
+            problems.append(f"{pattern}: no such file{place}")
+    return list(found.values())
+
+
+def listing(node: Node, name: str, call: Mapping[str, Any]) -> dict[str, Any]:
+    """``call['what']`` holds some of ``logs`` and ``outputs``."""
+    entries: list[Entry] = []
+    problems: list[str] = []
+    folder = node.jobs.get(name)
+    manifest = folder.manifest()
+    if manifest is None:
+        return {"entries": []}
+    run = folder.run(manifest.run)
+    with suppress(FileNotFoundError):
+        facts = (run.path / "tunnels.json").stat()
+        parts = [[str(run.path), "tunnels.json", facts.st_size]]
+        entries.append({"name": "tunnels.json", "parts": parts, "mtime": facts.st_mtime, "mode": 0o600})
+    if "logs" in call["what"]:
+        for number in range(1, manifest.run + 1):
+            entries += _logs(folder.run(number), "" if number == manifest.run else f"earlier/{number}/")
+    if "outputs" in call["what"]:
+        entries += _outputs(manifest, run, problems)
+    return {"entries": entries, "problems": list(dict.fromkeys(problems))[:100]}
+
+
+def _copy(piece: Sequence[Any], parcel: IO[bytes]) -> dict[str, Any]:
+    """An error in writing the parcel is raised; one in reading is the piece's own."""
+    root, path, offset, left = piece
+    try:
+        file = trees.open_file(root, path)
+    except OSError as error:
+        return {"size": 0, "problem": error.strerror}
+    with file:
+        file.seek(offset)
+        while block := file.read(min(left, BLOCK)):
+            left -= parcel.write(block)
+        return {"size": piece[3] - left, "mtime": os.fstat(file.fileno()).st_mtime}
+
+
+def parcel(_node: Node, _name: str, call: Mapping[str, Any]) -> dict[str, Any]:
+    """The ``pieces`` one after another: in a file in the login's folder ``stage``, or without one in the result."""
+    if not call.get("stage"):
+        buffer = io.BytesIO()
+        pieces = [_copy(piece, buffer) for piece in call["pieces"]]
+        return {"pieces": pieces, "data": base64.b64encode(buffer.getvalue()).decode()}
+    path = os.path.join(call["stage"], "parcel")
+    with suppress(OSError):
+        os.unlink(path)
+    try:
+        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            os.fchown(file.fileno(), os.stat(call["stage"]).st_uid, -1)
+            return {"pieces": [_copy(piece, file) for piece in call["pieces"]], "path": path}
+    except OSError:  # a full disk, or a folder that this user cannot write to
+        with suppress(OSError):
+            os.unlink(path)
+        return {}

@@ -1,0 +1,68 @@
+"""Clears what an earlier supervisor left, and what a job holds once it has ended."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Callable, Collection
+from functools import partial
+
+from ..._rules.containers import Record
+from ..._rules.errors import Failure
+from ..._world.job_store import RunFolder
+from ..._world.ledger import NetworkRecord
+from .. import leasing, tracking
+from ..node import Node
+from . import process_task
+
+
+def _is_kept(task_name: str, handles: Collection[str]) -> bool:
+    """A handle is ``step.token``, and stands for that attempt's sidecars too."""
+    parts = task_name.split(".")
+    return f"{parts[0]}.{parts[-1]}" in handles
+
+
+def remove_container(node: Node, record: Record) -> None:
+    tracking.remove(node, tracking.find(node, record), "its step has ended", gently=False)
+
+
+def _each(removals: list[Callable[[], None]]) -> list[Failure]:
+    failures = []
+    for removal in removals:
+        try:
+            removal()
+        except Failure as failure:
+            failures.append(failure)
+    return failures
+
+
+def clear_tasks(node: Node, run: RunFolder, job_id: str, handles: Collection[str] = ()) -> list[Failure]:
+    """All but those of the attempts that ``handles`` name."""
+    records = [x for x in node.ledger.records() if x.job == job_id and not _is_kept(x.name.partition(".")[2], handles)]
+    folders = [folder for folder in run.attempts.glob("*") if not _is_kept(folder.name, handles)]
+    removals: list[Callable[[], None]] = [partial(remove_container, node, record) for record in records]
+    failures = _each([*removals, *(partial(process_task.end_all, job_id, folder) for folder in folders)])
+    for folder in folders if not failures else ():
+        shutil.rmtree(folder, ignore_errors=True)
+    return failures
+
+
+def remove_network(node: Node, record: NetworkRecord) -> None:
+    if record.engine != node.engine.info.identity:
+        raise Failure("engine", f"it belongs to another engine; if that is gone, set forget_engine: {record.engine}")
+    if network_id := node.engine.network_id(record.name):
+        node.engine.remove_network(network_id)
+    node.ledger.forget_network(record)
+
+
+def clear_job(node: Node, run: RunFolder, job_id: str) -> list[Failure]:
+    """A container that stays keeps its own hold on its GPUs."""
+    failures = clear_tasks(node, run, job_id)
+    removals: list[Callable[[], None]] = [
+        partial(remove_network, node, x) for x in node.ledger.networks() if x.job == job_id
+    ]
+    return failures + _each([*removals, partial(_release, node, job_id)])
+
+
+def _release(node: Node, job_id: str) -> None:
+    if node.leases.read().held_by(job_id):
+        leasing.let_go(node, job_id)

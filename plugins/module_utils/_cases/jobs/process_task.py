@@ -1,0 +1,109 @@
+"""A task that is a process on the host, under a wrapper."""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from ..._rules.errors import Failure
+from ..._rules.jobs.captures import Capture, Harvest
+from ..._rules.jobs.endings import Exit
+from ..._rules.jobs.model import Body, Process
+from ..._rules.jobs.wiring import address_of
+from ..._world import children, files
+from . import scribe, wrapper
+from .context import TICK, Context
+from .task import Start, Task
+
+KILL_WAIT = 30.0
+
+
+def end_all(job_id: str, folder: Path) -> None:
+    """Kill what is left of an attempt. Raises if something will not die."""
+    deadline, marker = time.monotonic() + KILL_WAIT, wrapper.marker(job_id, folder)
+    while (left := children.marked(marker)) or children.is_at_work(folder):
+        if time.monotonic() > deadline:
+            raise Failure("supervisor", f"Processes of {folder.name} outlive SIGKILL: {left}. Look at them with ps.")
+        with suppress(OSError):
+            os.symlink("yes", folder / "kill")
+        children.send(left, signal.SIGKILL)
+        time.sleep(TICK)
+
+
+class ProcessTask(Task):
+    def __init__(self, context: Context, name: str, captures: Mapping[str, Capture], body: Body, process: Process):
+        super().__init__(context, name, captures)
+        self.body = body
+        self.process = process
+
+    def start(self, start: Start) -> None:
+        context, process = self.context, self.process
+        request = {
+            "job_id": context.manifest.id,
+            "command": process.command,
+            "env": {
+                "PYTHONUNBUFFERED": "1",
+                **process.env,
+                **process.secret_env,
+                **start.env,
+                "GPUFLEET_JOB_DIR": str(context.run.work),
+                "CUDA_VISIBLE_DEVICES": ",".join(start.gpus),
+            },
+            "workdir": str(context.run.work / (process.workdir or ".")),
+            "stop_timeout": process.stop_timeout,
+            "captures": {name: asdict(capture) for name, capture in self.captures.items()},
+            "secrets": context.secrets,
+            "log_limit": context.request.log_limit,
+        }
+        with files.explained(self.folder):
+            self.folder.mkdir(0o700, exist_ok=True)
+            start.commit()
+            children.detach(context.run.program, "wrap", self.folder, json.dumps(request).encode())
+        while not (self.folder / "started").exists():
+            if not children.is_at_work(self.folder) and not (self.folder / "started").exists():
+                if files.is_full(self.folder):
+                    raise files.full_disk(self.folder)
+                log = (self.folder / "log").read_text(encoding="utf-8", errors="replace")[-1000:]
+                raise Failure("supervisor", f"The wrapper of {self.label} ended before it ran anything.\n{log}")
+            time.sleep(0.01)
+
+    def _link(self, name: str) -> str | None:
+        with suppress(OSError):
+            return os.readlink(self.folder / name)
+        return None
+
+    def poll(self) -> Exit | None:
+        at_work = children.is_at_work(self.folder)
+        self.pids = self.pids or [int(pid) for pid in [self._link("pid")] if pid]
+        if at_work:
+            return None
+        if end := self._link("exit"):
+            return Exit(**json.loads(end))
+        return Exit(None, started=(self.folder / "started").exists() or not self.folder.exists())
+
+    def stop(self, at_once: bool) -> None:
+        with suppress(OSError):
+            os.symlink("yes", self.folder / ("kill" if at_once else "stop"))
+
+    def drain(self) -> dict[str, Any]:
+        return Harvest(self.captures, scribe.saved(self.folder).get("results")).values
+
+    def reach(self, port: int) -> tuple[str, int]:
+        return "127.0.0.1", port
+
+    def whereabouts(self) -> dict[str, Any]:
+        host = self.context.request.endpoint_host
+        ports = [port.container for port in self.process.ports]
+        endpoints = {str(port): address_of(self.body, port, host, port) for port in ports}
+        return {"address": "127.0.0.1", "endpoints": endpoints, "mounts": {}}
+
+    def clear(self) -> None:
+        end_all(self.context.manifest.id, self.folder)
+        super().clear()

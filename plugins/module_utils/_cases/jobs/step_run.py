@@ -1,0 +1,123 @@
+"""One step from its turn to its end, through as many attempts as it may have."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from ..._rules.errors import BLAME, HOST, Failure
+from ..._rules.jobs import endings, graph
+from ..._rules.jobs.endings import Ending
+from ..._rules.jobs.model import Step
+from ..._rules.jobs.states import FAILED, LOST, PENDING, SKIPPED, STOPPED, SUCCEEDED
+from ..._rules.postmortem import Case
+from ..._rules.units import show_duration
+from . import gpus
+from .attempt import Attempt
+from .context import TICK, Context, Halt
+from .supplies import Supplies
+from .watchman import Watchman
+
+#: How long a step that is due waits for an engine that has gone silent in mid-job.
+ENGINE_PATIENCE = 600.0
+
+
+def conclude(context: Context, step: Step, ending: Ending, **facts: Any) -> None:
+    facts = {"finished_at": time.time(), **facts, "msg": context.scrub(ending.msg)}
+    context.insist(step.id, status=ending.status, reason=ending.reason, ready=False, endpoints={}, **facts)
+    context.say(ending.msg or f"{step.id}: {ending.status}")
+
+
+def called_off(context: Context, step: Step) -> Ending:
+    """For a step that is not running when it is wanted no more."""
+    if context.failure:
+        return Ending(SKIPPED, None, f"Step {step.id} was skipped: the job could not start.")
+    if context.is_stopping:
+        return Ending(STOPPED, "stopped", f"Step {step.id} was stopped before it started.")
+    if context.steps[step.id].attempts:
+        return Ending(SUCCEEDED)
+    return Ending(SKIPPED, None, f"Step {step.id} was skipped: the steps that it serves have ended.")
+
+
+class StepRun:
+    """``share``: its GPUs if it counts them, or if it is adopted."""
+
+    def __init__(
+        self, context: Context, supplies: Supplies, watchman: Watchman, step: Step, share: Sequence[str] | None
+    ) -> None:
+        self.context = context
+        self.supplies = supplies
+        self.watchman = watchman
+        self.step = step
+        self.share = share
+        self.misfires = 0  # attempts that the host could not start
+
+    def run(self) -> None:
+        try:
+            while (pause := self._try()) is not None:
+                self._wait(pause)
+        except Halt:
+            conclude(self.context, self.step, called_off(self.context, self.step))
+
+    def _wait(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            if self.context.is_stopping or graph.has_served(self.step, self.context.steps):
+                raise Halt
+            time.sleep(TICK)
+
+    def _try(self) -> float | None:
+        """The pause before the next attempt, or None at the step's end."""
+        attempt = None
+        try:
+            uuids = gpus.named(self.context, self.step) if self.share is None else self.share
+            attempt = Attempt(self.context, self.supplies, self.step, uuids)
+            return self._see_through(attempt) if attempt.begin() else 0.0
+        except Failure as failure:
+            return self._misfire(failure)
+        finally:
+            if attempt:
+                self.watchman.tasks.discard(attempt.task)
+                attempt.crew.dismiss()
+
+    def _see_through(self, attempt: Attempt) -> float | None:
+        context, step = self.context, self.step
+        self.watchman.tasks.add(attempt.task)
+        end = attempt.watch()
+        facts = {"results": attempt.collect(), "exit_code": end.code, "finished_at": end.at or time.time()}
+        ending = attempt.judge(end)
+        if endings.runs_again(step, attempt.body.program.restart, attempt.state, ending) and not context.is_stopping:
+            pause = endings.pause(attempt.state.attempts)
+            context.insist(step.id, status=PENDING, handle=None, ready=False, endpoints={}, msg=ending.msg, **facts)
+            context.say(f"{ending.msg or f'Step {step.id} exited.'} It starts again in {show_duration(pause)}.")
+            return pause
+        if ending.status in (FAILED, LOST):
+            self.watchman.examine(attempt.case(end))
+        conclude(context, step, ending, **facts)
+        return None
+
+    def _engine_comes_back(self) -> bool:
+        """False if it answers at once, and so had refused."""
+        for looks in range(int(ENGINE_PATIENCE)):
+            with suppress(Failure):
+                self.context.node.engine.network_id(self.context.prefix)
+                return looks > 0
+            self._wait(1)
+        return False
+
+    def _misfire(self, failure: Failure) -> float | None:
+        """Nothing of this attempt ran."""
+        context, step, state = self.context, self.step, self.context.steps[self.step.id]
+        ending = Ending(FAILED, failure.reason, f"Step {step.id} could not start. {failure.message}")
+        if BLAME[failure.reason] == HOST and not context.give_up(failure):
+            context.say(ending.msg)
+            if failure.reason == "engine" and self._engine_comes_back():
+                return 0.0
+            self.misfires += 1
+            if state.attempts + self.misfires <= step.retries:
+                return endings.pause(self.misfires)
+        self.watchman.examine(Case(started_at=context.manifest.created_at, ended_at=time.time(), step=step.id))
+        conclude(context, step, ending, exit_code=None)
+        return None

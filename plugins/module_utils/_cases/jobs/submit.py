@@ -1,0 +1,125 @@
+"""``state: started``: attach to the job of this name, replace it, or hand a new one to a supervisor."""
+
+from __future__ import annotations
+
+import base64
+import secrets
+import tarfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ..._rules.errors import Failure, invalid
+from ..._rules.jobs import request as requests
+from ..._rules.jobs import wiring
+from ..._rules.jobs.states import CONFIRMED, FAILED, RUNNING, VERDICT, Manifest, StepState
+from ..._world import children, files, trees
+from ..._world.job_store import RunFolder
+from ..node import DEFAULTS, Node
+from . import control, report, survey
+
+
+class Submission:
+    def __init__(self, node: Node, name: str, args: Mapping[str, Any]) -> None:
+        self.node = node
+        self.name = name
+        self.args = args
+        self.request = requests.parse(args)
+        self.folder = node.jobs.get(name)
+        self.sent = args.get("supervision") or {}
+
+    def _gives_way(self, manifest: Manifest, old: Mapping[str, Any]) -> bool:
+        """Whether the job that is here makes room for this one."""
+        if old["status"] == FAILED and not any(step["attempts"] for step in old["steps"]):
+            return True
+        changed = self.request.differences(manifest.digests, manifest.salt)
+        if changed and not self.args.get("replace"):
+            raise Failure(
+                "name_taken",
+                f"The job {self.name} exists ({old['status']}), and differs in: {', '.join(changed)}. Set replace to "
+                "run this one in its place, choose another name, or give only the name to attach.",
+            )
+        return bool(changed or (self.args.get("replace") and self.args.get("force")))
+
+    def perform(self, check: bool) -> dict[str, Any]:
+        with control.locked(self.node, self.name, check):
+            manifest = self.folder.manifest()
+            old = report.of_job(manifest, self.folder.run(manifest.run)) if manifest else None
+            if not (manifest and old) or self._gives_way(manifest, old):
+                for warning in self.request.job.warnings:
+                    self.node.warn(warning)
+                return self._preview(manifest, old) if check else self._submit(manifest, old)
+        return control.attach(self.node, self.name, self.args, check)
+
+    def _diff(self, manifest: Manifest | None, old: Mapping[str, Any] | None) -> dict[str, Any]:
+        """No values: any of them may be a secret."""
+        after: dict[str, Any] = {"status": RUNNING, "steps": list(self.request.job.by_id)}
+        if not (manifest and old):
+            return {"before": {}, "after": after}
+        after["changed"] = self.request.differences(manifest.digests, manifest.salt)
+        return {"before": {"status": old["status"], "steps": list(manifest.steps)}, "after": after}
+
+    def _preview(self, manifest: Manifest | None, old: Mapping[str, Any] | None) -> dict[str, Any]:
+        verb = "replace the one that is here" if manifest else "be started"
+        result = report.blank(self.name, RUNNING, f"Job {self.name} would {verb}.")
+        try:
+            free, demand = survey.require_fit(self.node, self.name, self.request, manifest), self.request.demand
+            result.update(fits=True, gpus=free[: demand.of(len(free)).count or None] if demand else [])
+        except Failure as failure:
+            result.update(fits=False)
+            self.node.warn(f"This host could not take {self.name} now. {failure.message}")
+        steps = [report.of_step(step_id, StepState()) for step_id in self.request.job.by_id]
+        return {**result, "steps": steps, "changed": True, "diff": self._diff(manifest, old)}
+
+    def _submit(self, manifest: Manifest | None, old: Mapping[str, Any] | None) -> dict[str, Any]:
+        """All that can refuse comes before the old job is told to stop."""
+        survey.require_fit(self.node, self.name, self.request, manifest)
+        archive = base64.b64decode(self.sent["archive"]) if self.sent.get("archive") else None
+        with self.node.runs.program(self.sent["digest"], archive) as program:
+            wants = {"archive": program is None, "files": self.args.get("files_digest") and not self.sent.get("files")}
+            if program is None or wants["files"]:
+                return {"supervision": {"needs": [name for name in wants if wants[name]]}}
+            code = program.read_bytes()
+        if manifest and old and old["status"] == RUNNING:
+            return control.order_stop(manifest, self.folder.run(manifest.run), self.args, again=True)
+        if manifest and old:
+            control.settle(self.node, manifest, keep_data=old["has_run"])
+        fresh, run = self._create(code)
+        if self.args.get("confirm", True) or fresh.run > 1:
+            run.order(VERDICT, CONFIRMED)
+        self.folder.commit(fresh)
+        with files.explained(run.path):
+            children.detach(run.program, "conduct", run.path, b"")
+        return {"changed": True, "diff": self._diff(manifest, old), **control.to_follow(fresh, cursor=0)}
+
+    def _create(self, program: bytes) -> tuple[Manifest, RunFolder]:
+        job, number, salt = self.request.job, self.folder.next_run(), secrets.token_hex(16)
+        self.node.ledger.prepare()
+        stored = {key: self.args.get(key) for key in (*DEFAULTS, *requests.KEYS)}
+        run = self.folder.prepare(number, {**stored, "state_dir": str(self.node.state_dir)}, program)
+        try:
+            if self.args.get("files_digest"):
+                self._unpack(Path(self.sent["files"]), run)
+        except Failure:
+            run.shed()
+            raise
+        manifest = Manifest(
+            name=self.name,
+            id=secrets.token_hex(16),
+            created_at=time.time(),
+            steps=list(job.by_id),
+            digests=self.request.digests(salt),
+            salt=salt,
+            outputs=job.outputs,
+            has_processes=wiring.has_processes(job),
+            run=number,
+        )
+        return manifest, run
+
+    def _unpack(self, archive: Path, run: RunFolder) -> None:
+        with files.explained(run.work), archive.open("rb") as stream:
+            try:
+                trees.unpack(stream, str(run.work), folder_mode=0o777)
+            except tarfile.TarError as error:
+                raise invalid(f"The job's files were damaged on their way here ({error}). Run again.") from None

@@ -1,0 +1,119 @@
+"""The wrapper of a process step. It owns the log and the exit file, so both outlive the supervisor."""
+
+from __future__ import annotations
+
+import json
+import os
+import selectors
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ..._rules.jobs.captures import Capture
+from ..._world import children, files
+from ..._world.job_store import RunFolder
+from .scribe import Scribe
+
+TICK = 0.05
+LAST_WORDS = 2.0  # seconds for which the pipes are read once nothing of the step is left
+EXIT_ROOM = 64 * 1024
+
+
+def marker(job_id: str, folder: Path) -> str:
+    """In the environment of all that an attempt starts."""
+    return f"GPUFLEET_TASK={job_id}/{folder.name}"
+
+
+class Wrapper:
+    def __init__(self, folder: Path, request: Mapping[str, Any]) -> None:
+        captures = {name: Capture(**raw) for name, raw in request["captures"].items()}
+        self.folder = folder
+        self.request = request
+        self.marker = marker(request["job_id"], folder)
+        self.scribe = Scribe(RunFolder(folder.parents[1]), folder, captures, request["secrets"], request["log_limit"])
+        self.pipes = selectors.DefaultSelector()
+        self.interrupted = False
+        self.kill_at: float | None = None
+
+    def _interrupt(self, *_arguments: object) -> None:
+        self.interrupted = True
+
+    def _spawn(self) -> subprocess.Popen[bytes]:
+        name, _equals, value = self.marker.partition("=")
+        process = subprocess.Popen(
+            self.request["command"],
+            env={**os.environ, **self.request["env"], name: value},
+            cwd=self.request["workdir"],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        )
+        for stream, pipe in (("stdout", process.stdout), ("stderr", process.stderr)):
+            if pipe:
+                self.pipes.register(pipe, selectors.EVENT_READ, stream)
+        with suppress(OSError):
+            os.symlink(str(process.pid), self.folder / "pid")
+        return process
+
+    def _read(self) -> bool:
+        runs = []
+        for key, _events in self.pipes.select(TICK):
+            if data := os.read(key.fd, 1024 * 1024):
+                runs.append((key.data, data))
+            else:
+                self.pipes.unregister(key.fileobj)
+        self.scribe.feed(runs)
+        return bool(runs)
+
+    def _obey(self, session: int) -> None:
+        """The whole step gets SIGTERM, since a shell would not pass it on."""
+        told = os.path.lexists(self.folder / "stop") or self.interrupted or not self.folder.exists()
+        if told and self.kill_at is None:
+            self.kill_at = time.monotonic() + self.request["stop_timeout"]
+            children.send(children.marked(self.marker, session), signal.SIGTERM)
+        if os.path.lexists(self.folder / "kill") or (self.kill_at and time.monotonic() >= self.kill_at):
+            children.send(children.marked(self.marker, session), signal.SIGKILL)
+
+    def _watch(self, process: subprocess.Popen[bytes]) -> int:
+        # It is not collected until the end, so that its pid, which names its session, cannot be used again.
+        while not os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            self._obey(process.pid)
+            self._read()
+        while left := children.marked(self.marker, process.pid):
+            if self.kill_at is None:  # as in a container, nothing outlives the command
+                children.send(left, signal.SIGKILL)
+            self._obey(process.pid)
+            self._read()
+        deadline = time.monotonic() + LAST_WORDS
+        while self.pipes.get_map() and time.monotonic() < deadline:
+            self._read()
+        code = process.wait()
+        return 128 - code if code < 0 else code
+
+    def run(self) -> None:
+        signal.signal(signal.SIGTERM, self._interrupt)
+        (self.folder / "spare").write_bytes(os.urandom(EXIT_ROOM))
+        files.replace_file(self.folder / "started", b"", 0o600)
+        try:
+            process = self._spawn()
+        except OSError as error:
+            self.scribe.feed([("stderr", f"Cannot run it: {error.filename}: {error.strerror}\n".encode())])
+            code = 127 if isinstance(error, FileNotFoundError) else 126
+        else:
+            code = self._watch(process)
+        (self.folder / "spare").unlink(missing_ok=True)
+        self.scribe.finish()
+        end = {"code": code, "at": time.time(), "interrupted": self.interrupted}
+        os.symlink(json.dumps(end, separators=(",", ":")), self.folder / "exit")
+        with files.opened(self.folder, os.O_RDONLY) as descriptor:
+            os.fsync(descriptor)
+
+
+def main(folder: Path) -> None:
+    Wrapper(folder, json.load(sys.stdin)).run()

@@ -1,0 +1,14 @@
+"""The entry point of the program that is sent to hosts: ``ROLE FOLDER``."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from pathlib import Path
+
+#: Only the one that is asked for is imported, as a step's wrapper should be small and quick.
+ROLES = {"supervise": ".supervisor", "conduct": ".jobs.conductor", "wrap": ".jobs.wrapper"}
+
+
+def main() -> None:
+    importlib.import_module(ROLES[sys.argv[1]], __package__).main(Path(sys.argv[2]))

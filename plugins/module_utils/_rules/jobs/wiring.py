@@ -1,0 +1,47 @@
+"""How a job's containers and processes find each other, and what the job adds to a container's spec."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from ..spec import Spec
+from .model import JOB_MOUNT, Body, Job
+from .states import RUNNING, StepState
+
+#: The host, as a container sees it.
+HOST_NAME = "host.docker.internal"
+SCRIPT_SHELL = ("/bin/sh", "-ec")
+
+# A shell passes no signal on. This one is the container's first process, so -1 is all the others and no more.
+_RELAY = (
+    "trap 'kill -TERM -1; while kill -0 -1 2>/dev/null; do sleep 1; done; exit 143' TERM; /bin/sh -ec \"$@\" & wait $!"
+)
+
+
+def fitted(spec: Spec, name: str, env: Mapping[str, str], volumes: Sequence[str]) -> Spec:
+    """The supervisor does the restarting, since it alone knows whether the job still wants the step."""
+    entrypoint = ("/bin/sh", "-c", _RELAY, "sh") if spec.entrypoint == SCRIPT_SHELL else spec.entrypoint
+    env = {"PYTHONUNBUFFERED": "1", **spec.env, **env, "GPUFLEET_JOB_DIR": JOB_MOUNT}
+    own = {key: value for key, value in env.items() if key not in spec.secret_env}
+    return replace(spec, name=name, entrypoint=entrypoint, env=own, volumes=tuple(volumes), restart="no")
+
+
+def address_of(body: Body, port: int, host: str, published: int) -> str:
+    """A URL if a health check shows what the port speaks."""
+    check = next((check for check in body.health if check.port == port and check.path), None)
+    scheme = "" if check is None else "ws://" if check.websocket else "http://"
+    return f"{scheme}{f'[{host}]' if ':' in host else host}:{published}"
+
+
+def hosts(job: Job, viewer: Body, states: Mapping[str, StepState]) -> dict[str, str]:
+    """Where the viewer reaches each step."""
+    if viewer.spec:
+        return {step.id: step.slug if step.body.spec else HOST_NAME for step in job.steps}
+    running = {step_id: state.address for step_id, state in states.items() if state.status == RUNNING}
+    found = {step.id: running.get(step.id) if step.body.spec else "127.0.0.1" for step in job.steps}
+    return {step_id: address for step_id, address in found.items() if address}
+
+
+def has_processes(job: Job) -> bool:
+    return any(body.spec is None for step in job.steps for body in (step.body, *step.body.sidecars.values()))

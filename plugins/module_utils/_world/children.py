@@ -1,0 +1,62 @@
+"""Processes that outlive their parent: starting one, knowing that it lives, and ending what a step left behind."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from . import files, proc
+
+
+def detach(program: Path, role: str, folder: Path, request: bytes, log_name: str = "log") -> None:
+    """Run our program in a session of its own. It inherits a lock on the folder, held exactly as long as it lives.
+
+    The request may hold secrets, so it goes through a pipe.
+    """
+    with files.opened(folder, os.O_RDONLY) as lock, (folder / log_name).open("ab") as log:
+        if not files.flock(lock, files.LOCK_TIMEOUT):
+            return  # one is at work there
+        process = subprocess.Popen(
+            [sys.executable, str(program), role, str(folder)],
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            cwd="/",
+            pass_fds=[lock],
+            start_new_session=True,
+        )
+    threading.Thread(target=process.wait, daemon=True).start()
+    if process.stdin:
+        with suppress(BrokenPipeError), process.stdin:  # if it died at once, its log says why
+            process.stdin.write(request)
+
+
+def is_at_work(folder: Path) -> bool:
+    try:
+        with files.opened(folder, os.O_RDONLY) as descriptor:
+            return not files.flock(descriptor, 0, fcntl.LOCK_SH)
+    except FileNotFoundError:
+        return False
+
+
+def marked(marker: str, session: int | None = None) -> list[int]:
+    """Live processes with ``NAME=value`` in their environment, or in a session that is known to be ours."""
+    found, needle = [], f"\0{marker}\0".encode()
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with suppress(OSError):
+            ours = os.getsid(pid) == session or needle in b"\0" + Path(f"/proc/{pid}/environ").read_bytes()
+            if ours and proc.identify(pid):
+                found.append(pid)
+    return found
+
+
+def send(pids: list[int], number: signal.Signals) -> None:
+    for pid in pids:
+        with suppress(OSError):
+            os.kill(pid, number)

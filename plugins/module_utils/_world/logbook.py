@@ -1,0 +1,71 @@
+"""A log with a size limit: a folder of segments, each named by the offset of its first byte."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from . import files
+
+SEGMENTS = 10
+
+
+class Logbook:
+    """Offsets count from the first byte ever written, so they stay true as old segments go."""
+
+    def __init__(self, folder: Path, limit: int = 0) -> None:
+        self.folder = folder
+        self._segment_size = limit // SEGMENTS
+
+    def segments(self) -> list[tuple[Path, int, int]]:
+        """Path, offset and size, oldest first."""
+        found = []
+        with suppress(FileNotFoundError):
+            for name in sorted(filter(str.isdigit, os.listdir(self.folder))):
+                with suppress(FileNotFoundError):
+                    found.append((self.folder / name, int(name), os.stat(self.folder / name).st_size))
+        return found
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The offsets of what is kept."""
+        segments = self.segments()
+        return (segments[0][1], segments[-1][1] + segments[-1][2]) if segments else (0, 0)
+
+    def append(self, data: bytes) -> None:
+        """Several processes may write. Raises OSError."""
+        self.folder.mkdir(0o700, exist_ok=True)
+        with files.opened(self.folder, os.O_RDONLY) as lock:
+            files.flock(lock, files.LOCK_TIMEOUT)
+            starts = sorted(int(name) for name in os.listdir(self.folder) if name.isdigit()) or [0]
+            while data:
+                with files.opened(self._path(starts[-1]), os.O_WRONLY | os.O_CREAT | os.O_APPEND) as segment:
+                    size = os.fstat(segment).st_size
+                    if size < self._segment_size:
+                        data = data[os.write(segment, data[: self._segment_size - size]) :]
+                        continue
+                starts.append(starts[-1] + size)
+                while len(starts) > SEGMENTS:
+                    self._path(starts.pop(0)).unlink(missing_ok=True)
+
+    def _path(self, start: int) -> Path:
+        return self.folder / f"{start:016d}"
+
+    def read(self, cursor: int, most: int) -> tuple[int, bytes]:
+        """What follows the cursor, or if that is too much its end; and the offset at which that begins."""
+        segments, start, data = self.segments(), cursor, b""
+        first = max(cursor, segments[-1][1] + segments[-1][2] - most) if segments else cursor
+        for path, offset, size in segments:
+            if offset + size > first:
+                with suppress(FileNotFoundError), path.open("rb") as file:
+                    begin = max(first, offset)
+                    file.seek(begin - offset)
+                    if begin != start + len(data):  # what came before has gone
+                        start, data = begin, b""
+                    data += file.read(offset + size - begin)
+        return start, data
+
+    def tail(self, lines: int, most: int = 16_000, since: int = 0) -> str:
+        text = self.read(since, most)[1].decode(errors="replace")
+        return "\n".join(text.splitlines()[-lines:])

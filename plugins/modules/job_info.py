@@ -1,0 +1,129 @@
+#!/usr/bin/python
+# Copyright: the gpufleet.core contributors
+# GNU General Public License v3.0+ (see COPYING or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: job_info
+short_description: Show a job's status, logs, vitals and post-mortem
+description:
+  - Returns what M(gpufleet.core.job) does, and more. It never fails for what became of the job.
+  - A job that has no supervisor, and whose step is gone for good, is shown as V(lost) with a post-mortem.
+  - With a definition, it also tells whether this host could take that job.
+author:
+  - The gpufleet.core contributors (!UNKNOWN)
+version_added: 0.1.0
+extends_documentation_fragment:
+  - gpufleet.core.node
+  - gpufleet.core.node.info
+  - gpufleet.core.job
+  - gpufleet.core.gpus
+  - gpufleet.core.pull.mirrors
+options:
+  log_lines:
+    description:
+      - How many of the last lines of each step's log to return.
+    type: int
+    default: 50
+  vitals:
+    description:
+      - Whether to return the vitals.
+    type: bool
+    default: true
+seealso:
+  - module: gpufleet.core.job
+"""
+
+EXAMPLES = r"""
+- name: Look at a job
+  gpufleet.core.job_info:
+    name: tune
+  register: tune
+
+- name: Say why it failed
+  ansible.builtin.debug:
+    msg: "{{ tune.postmortem.verdict }}: {{ tune.postmortem.summary }}"
+  when: tune.postmortem is not none
+"""
+
+RETURN = r"""
+status:
+  description: V(running), V(succeeded), V(failed), V(stopped), V(lost), or V(absent) if there is no such job.
+  returned: success
+  type: str
+steps:
+  description: As M(gpufleet.core.job) gives them, each with the end of its C(log).
+  returned: success
+  type: list
+  elements: dict
+vitals:
+  description: The last hour's samples, oldest first. See C(docs/postmortem.md).
+  returned: success
+  type: list
+  elements: dict
+postmortem:
+  description: Null, or why the job failed or vanished.
+  returned: success
+  type: dict
+recorded:
+  description: Whether the host has anything of the job, if only a data volume.
+  returned: success
+  type: bool
+matches:
+  description: Whether the job that is here was started from the same definition.
+  returned: with a definition
+  type: bool
+fits:
+  description: Whether the host could take the job now.
+  returned: with a definition
+  type: bool
+why_not:
+  description: If it could not, why. RV(why_not_reason) has that in a word.
+  returned: with a definition
+  type: str
+why_not_reason:
+  description: A failure's C(reason), such as V(busy) or V(unsupported).
+  returned: with a definition
+  type: str
+free_gpus:
+  description: The UUIDs that the job could have.
+  returned: with a definition
+  type: list
+  elements: str
+data_present:
+  description: How many of the job's downloads, named volumes and host folders are here.
+  returned: with a definition
+  type: int
+image_present:
+  description: Whether all its images are here.
+  returned: with a definition
+  type: bool
+last_failure:
+  description: The host's latest failure within 24 hours, or null.
+  returned: with a definition
+  type: dict
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._cases.jobs.survey import survey
+from ..module_utils._front.options import JOB, NODE
+from ..module_utils._front.respond import respond
+
+
+def main() -> None:
+    module = AnsibleModule(
+        argument_spec={
+            **NODE,
+            **JOB,
+            "log_lines": {"type": "int", "default": 50},
+            "vitals": {"type": "bool", "default": True},
+        },
+        supports_check_mode=True,
+    )
+    respond(module, lambda node: survey(node, module.params))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,64 @@
+"""What all our action plugins share: calls to the host with a time limit, and live output."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ansible import constants
+from ansible.errors import AnsibleConnectionFailure
+from ansible.plugins.action import ActionBase
+from ansible.utils.display import Display
+
+
+class _Silence(BaseException):
+    """Not an Exception, which the connection's own retries would swallow."""
+
+
+def _raise_silence(*_arguments: object) -> None:
+    raise _Silence
+
+
+def _is_machine_read() -> bool:
+    """Progress on standard output would break a callback that prints one JSON document there."""
+    return "json" in str(getattr(constants, "DEFAULT_STDOUT_CALLBACK", ""))
+
+
+class NodeAction(ActionBase):
+    _supports_check_mode = True
+
+    #: Seconds for one call to the node. SSH alone would wait hours on a link that went silent.
+    first_call_limit = 300
+    poll_limit = 60
+
+    @contextmanager
+    def _time_limit(self, seconds: int) -> Iterator[None]:
+        if self._task.timeout:  # the task's own limit uses the same alarm
+            yield
+            return
+        previous = signal.signal(signal.SIGALRM, _raise_silence)
+        signal.alarm(seconds)
+        try:
+            yield
+        except _Silence:
+            raise AnsibleConnectionFailure(f"The host gave no answer for {seconds} s.") from None
+        finally:
+            signal.alarm(0)
+            signal.signal(signal.SIGALRM, previous)
+
+    def _host(self, task_vars: dict[str, Any]) -> str:
+        return str(self._task.delegate_to or task_vars.get("inventory_hostname"))
+
+    def _address(self) -> str:
+        """At which the controller knows the host."""
+        return "127.0.0.1" if self._connection.transport == "local" else str(self._play_context.remote_addr)
+
+    def _show(self, events: list[str], task_vars: dict[str, Any]) -> None:
+        if events and not self._task.no_log:
+            host = self._host(task_vars)
+            Display().display("\n".join(f"[{host}] {event}" for event in events), stderr=_is_machine_read())
+
+    def _clear_up(self) -> None:
+        self._remove_tmp_path(self._connection._shell.tmpdir)  # type: ignore[no-untyped-call]

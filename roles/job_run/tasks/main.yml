@@ -1,0 +1,43 @@
+---
+- name: Check the request  # noqa: run-once[task]
+  ansible.builtin.set_fact:
+    _job_run: "{{ _job_run_request | gpufleet.core.job_placement('begin') }}"
+  vars:
+    _job_run_request:
+      name: "{{ gpufleet_job_name | default('') }}"
+      has_definition: "{{ query('ansible.builtin.varnames', '^gpufleet_job(_file)?$') | length > 0 }}"
+      state: "{{ gpufleet_state | default('started') }}"
+      wait: "{{ gpufleet_wait | default(true) }}"
+      fetch: "{{ gpufleet_fetch | default('auto') }}"
+      host_attempts: "{{ gpufleet_host_attempts | default(3) }}"
+      allow_unreachable: "{{ gpufleet_allow_unreachable | default(false) }}"
+      reconnect_timeout: "{{ gpufleet_reconnect_timeout | default('off') }}"
+      check_mode: "{{ ansible_check_mode }}"
+  run_once: true
+
+- name: Find or place the job
+  ansible.builtin.include_tasks: round.yml
+  when: not _job_run.done
+
+- name: Keep the result  # noqa: run-once[task] var-naming[no-role-prefix]
+  ansible.builtin.set_fact:
+    gpufleet_result: "{{ _job_run.report }}"
+  run_once: true
+
+- name: Publish the result  # noqa: run-once[task]
+  ansible.builtin.set_stats:
+    data:
+      gpufleet_result: "{{ _job_run.report }}"
+    aggregate: false
+  run_once: true
+
+- name: Report  # noqa: run-once[task]
+  ansible.builtin.debug:
+    msg: "{{ _job_run.notes + _job_run.warnings + _job_run.msg.splitlines() }}"
+  run_once: true
+
+- name: Stop, as the job is not as asked  # noqa: run-once[task]
+  ansible.builtin.fail:
+    msg: "{{ _job_run.msg }}"
+  when: _job_run.reason is not none
+  run_once: true
