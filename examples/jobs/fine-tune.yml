@@ -7,7 +7,6 @@ name: fine-tune
 files: [train.py]
 env:
   PYTHONUSERBASE: /job/packages  # where one step installs and the next imports
-  PYTHONUNBUFFERED: "1"
 
 steps:
   - id: install
