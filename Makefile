@@ -36,7 +36,7 @@ sanity: .venv/dev.ok
 	scripts/sanity
 
 molecule: .venv/dev.ok lab-tools
-	$(BIN)/molecule test
+	$(BIN)/molecule test --all
 
 integration: .venv/dev.ok lab-tools
 	$(BIN)/pytest -q -n 2 tests/integration

@@ -24,6 +24,7 @@ build_ignore:
   - Makefile
   - examples
   - extensions
+  - gpufleet-jobs
   - pyproject.toml
   - requirements
   - scripts

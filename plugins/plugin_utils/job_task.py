@@ -67,7 +67,7 @@ class JobTask:
         while True:
             samples, now = self.memory.samples, time.monotonic()
             call = {"id": job["id"], "cursor": cursor, "until": until, "seen": samples[-1]["time"] if samples else 0}
-            call["may_revive"] = sum(now - at < 3600 for at in revivals) < REVIVALS
+            call.update(followed_for=now - began, may_revive=sum(now - at < 3600 for at in revivals) < REVIVALS)
             result = self.line.ask("poll", {**call, "patience": began + limit - now} if limit else call)
             news = result.get("supervision", {})
             if news.get("missing"):

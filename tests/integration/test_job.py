@@ -86,7 +86,10 @@ def test_failures_keep_their_code_and_log(ansible, one, image):
         "typo": (False, "crashed", None),
     }
     assert found["quick"]["msg"].endswith("exited with code 3. The end of its log:\nlast words")
-    assert (found["killed"]["postmortem"]["verdict"], "SIGKILL" in found["killed"]["postmortem"]["summary"]) == (
+    assert (
+        found["killed"]["postmortem"]["verdict"],
+        "cause is unknown" in found["killed"]["postmortem"]["summary"],
+    ) == (
         "unknown",
         True,
     )

@@ -8,6 +8,8 @@ import pytest
 from gpufleet._cases.node import open_node
 from hypothesis import settings
 
+from job_host import JobHost
+
 TESTS = Path(__file__).resolve().parents[1]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
@@ -64,3 +66,10 @@ def spawn():
     for process in started:
         process.kill()
         process.communicate()
+
+
+@pytest.fixture
+def jobs(options, tmp_path):
+    host = JobHost(options, tmp_path)
+    yield host
+    host.close()

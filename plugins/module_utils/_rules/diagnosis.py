@@ -65,7 +65,7 @@ def _unexplained(scene: Scene, worrying: bool) -> Finding:
         name = _SIGNALS.get(case.signal, f"signal {case.signal}")
         text = f"was ended by {name} (exit code {case.exit_code}), and {host}"
     elif case.exit_code is None:
-        text = f"failed without an exit code, and {host}"
+        text = f"{case.fate}, and {host}"
     else:
         text = f"exited by itself with code {case.exit_code}, and {host}"
         hints = ["Read the step's log."]

@@ -44,6 +44,7 @@ class Case:
     log: str = ""  # scrubbed
     engine_was_down: bool = False
     paths: Sequence[str] = ()
+    fate: str = "failed without an exit code"  # in the job's own words, for want of a code
 
     @property
     def subject(self) -> str:

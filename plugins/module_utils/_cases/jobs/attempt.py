@@ -95,7 +95,7 @@ class Attempt:
                 refusal = failure
         end = self._patiently(self.task.poll)
         if end and not end.started:
-            self.context.insist(self.step.id, status=PENDING, attempts=self.state.attempts - 1, handle=None)
+            self.context.insist(self.step.id, status=PENDING, attempts=self.state.attempts - 1, started_at=None)
             if refusal:
                 raise refusal
             return False
@@ -174,4 +174,5 @@ class Attempt:
             vanished=end.code is None,
             log=self.context.run.log(self.step.slug).tail(100, since=state.log_start),
             engine_was_down=self.engine_was_down,
+            fate=f"was stopped as {state.stopping}" if state.stopping else "vanished",
         )

@@ -133,7 +133,7 @@ class Conductor:
             Ending(FAILED, failure.reason, failure.message) if failure else endings.of_job(context.job, context.steps)
         )
         if ending.status == FAILED and ending.reason not in ("busy", "withdrawn"):
-            self.watchman.examine(Case(started_at=context.manifest.created_at, ended_at=time.time()))
+            self.watchman.examine(Case(context.manifest.created_at, time.time(), fate="could not run all its steps"))
         if failure and failure.reason in AILMENTS:
             with suppress(Failure):
                 context.node.ledger.note_ailment(context.manifest.name, failure.reason, time.time())

@@ -47,6 +47,7 @@ def _supervise(node: Node, manifest: Manifest, run: RunFolder, may_revive: bool)
 def poll(node: Node, name: str, call: Mapping[str, Any]) -> dict[str, Any]:
     """``call`` has the job's ``id``, ``until``, the journal's ``cursor``, and the time of the last sample ``seen``."""
     folder, start = node.jobs.get(name), time.monotonic()
+    gather = GATHER + call["followed_for"] / 60  # each poll sends the module, which adds up over days
     while True:
         manifest = folder.manifest()
         if manifest is None:
@@ -56,7 +57,7 @@ def poll(node: Node, name: str, call: Mapping[str, Any]) -> dict[str, Any]:
         run, waited = folder.run(manifest.run), time.monotonic() - start
         revived = _supervise(node, manifest, run, call["may_revive"])
         over = (not revived and _is_over(manifest, run, call["until"])) or waited >= call.get("patience", 1e9)
-        has_news = waited >= GATHER and run.journal().span[1] != call["cursor"]
+        has_news = waited >= gather and run.journal().span[1] != call["cursor"]
         if over or revived or has_news or waited >= LONGEST_POLL:
             break
         time.sleep(0.05)

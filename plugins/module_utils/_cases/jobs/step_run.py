@@ -118,6 +118,6 @@ class StepRun:
             self.misfires += 1
             if state.attempts + self.misfires <= step.retries:
                 return endings.pause(self.misfires)
-        self.watchman.examine(Case(started_at=context.manifest.created_at, ended_at=time.time(), step=step.id))
+        self.watchman.examine(Case(context.manifest.created_at, time.time(), step=step.id, fate="could not start"))
         conclude(context, step, ending, exit_code=None)
         return None

@@ -9,10 +9,10 @@ from dataclasses import replace
 from typing import Any
 
 from ..._rules.errors import Failure
-from ..._rules.jobs.states import recent
+from ..._rules.jobs.states import StepState, recent
 from ..._rules.postmortem import Case
 from .. import postmortem, vitals
-from .context import Context
+from .context import Context, epoch
 from .task import Task
 
 SAMPLE_EVERY = 15.0
@@ -22,6 +22,7 @@ class Watchman:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.samples: list[dict[str, Any]] = context.run.note("vitals", [])
+        self._inherited = self.samples
         self.tasks: set[Task] = set()  # of the steps that run
         self.sampled = threading.Event()
         self._paths = [str(context.run.work)]
@@ -45,10 +46,11 @@ class Watchman:
             time.sleep(SAMPLE_EVERY)
 
     def look(self, case: Case) -> dict[str, Any]:
-        mounts = self.context.steps[case.step].mounts.values() if case.step else ()
-        paths = list(dict.fromkeys([*self._paths, *mounts]))[:16]
-        context = self.context
-        case = replace(case, samples=self.samples, paths=paths, folder_survived=not context.is_gone)
+        context, state = self.context, self.context.steps.get(case.step or "", StepState())
+        paths = list(dict.fromkeys([*self._paths, *state.mounts.values()]))[:16]
+        # After a restart, this supervisor's own samples are not of the host that the step ran on.
+        samples = self.samples if state.epoch in (None, epoch()) else self._inherited
+        case = replace(case, samples=samples, paths=paths, folder_survived=not context.is_gone)
         return postmortem.take(context.node, replace(case, gpus=case.gpus or context.state.gpus))
 
     def examine(self, case: Case) -> None:

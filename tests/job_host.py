@@ -1,0 +1,118 @@
+"""Runs jobs on this machine without Ansible: the controller's code, the module's, and real supervisors."""
+
+import json
+import os
+import shutil
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+from ansible_collections.gpufleet.core.plugins.module_utils._cases.jobs import dispatch, survey
+from ansible_collections.gpufleet.core.plugins.module_utils._cases.node import open_node
+from ansible_collections.gpufleet.core.plugins.module_utils._cases.resync import Resync
+from ansible_collections.gpufleet.core.plugins.module_utils._rules.errors import Failure
+from ansible_collections.gpufleet.core.plugins.module_utils._rules.jobs import request
+from ansible_collections.gpufleet.core.plugins.plugin_utils.job_files import Bundle
+from ansible_collections.gpufleet.core.plugins.plugin_utils.job_task import JobTask
+
+from waiting import until
+
+
+def hold(name):
+    """Shell text that waits for a file in the job's folder."""
+    return f"until [ -e {name} ]; do sleep 0.05; done"
+
+
+def by_id(result, key="status"):
+    return {step["id"]: step[key] for step in result["steps"]}
+
+
+class JobHost:
+    """Also the task's link to the host."""
+
+    def __init__(self, options, folder):
+        self.options = options
+        self.folder = folder
+        self.shown = []
+        self.before_call = lambda args: None
+
+    def call(self, args, is_poll):
+        self.before_call(args)
+        try:
+            return json.loads(json.dumps(dispatch.perform(open_node(args), {"state": "started", **args}, self.check)))
+        except Failure as failure:
+            return failure.as_result()
+
+    def stage(self):
+        return str(self.folder)
+
+    def put(self, local):
+        return str(shutil.copy(local, self.folder))
+
+    def get(self, remote, local):
+        shutil.copy(remote, local)
+
+    def show(self, events):
+        self.shown += events
+
+    def job(self, *steps, name="job", top=None, check=False, **args):
+        """The module's result. `top` has the definition's other keys."""
+        self.check = check
+        args, bundle = {**self.options, "name": name, **args}, None
+        if steps:
+            args["definition"] = json.dumps({"steps": steps, **(top or {})})
+            bundle = Bundle(request.parse(args).job.files, lambda path: self.folder / path, None)
+            args["files_digest"] = bundle.digest()
+        try:
+            return JobTask(self, args, bundle, self.folder / "out" / name, "here").run(check)
+        except Failure as failure:
+            return failure.as_result()
+
+    def run(self, *steps, **args):
+        return self.job(*steps, wait=True, **args)
+
+    def info(self, name="job"):
+        return survey.survey(open_node(self.options), {"name": name, "log_lines": 50})
+
+    def resync(self):
+        return Resync(open_node(self.options), self.options).run()
+
+    def leases(self):
+        return {lease.uuid: str(lease.holder) for lease in open_node(self.options).leases.read().leases}
+
+    def path(self, name="job"):
+        return Path(self.options["state_dir"], "jobs", name)
+
+    def file(self, path, name="job"):
+        """In the job's working folder."""
+        return self.path(name) / "work" / path
+
+    def fetched(self, path, name="job"):
+        return (self.folder / "out" / name / path).read_text()
+
+    def pids(self, role):
+        """Of this host's `conduct` or `wrap` processes."""
+        wanted = f"\0{role}\0{self.options['state_dir']}/".encode()
+        return self._pids("cmdline", wanted)
+
+    def step_pids(self):
+        return self._pids("environ", f"GPUFLEET_JOB_DIR={self.options['state_dir']}/".encode())
+
+    def _pids(self, file, wanted):
+        found = []
+        for path in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                found += [int(path.name)] if wanted in (path / file).read_bytes() else []
+        return found
+
+    def kill(self, pids):
+        for pid in pids:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+
+    def kill_supervisor(self):
+        self.kill(self.pids("conduct"))
+        until(lambda: not self.pids("conduct"))
+
+    def close(self):
+        self.kill([*self.pids("conduct"), *self.pids("wrap"), *self.step_pids()])

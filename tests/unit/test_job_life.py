@@ -1,0 +1,193 @@
+"""A job from outside: attaching, replacing, removing, new supervisors, lost connections and lost folders."""
+
+import json
+import os
+import shutil
+import signal
+
+import pytest
+from ansible_collections.gpufleet.core.plugins.plugin_utils import job_task
+from ansible_collections.gpufleet.core.plugins.plugin_utils.job_link import ConnectionLost
+
+from job_host import by_id, hold
+from waiting import until
+
+THREE = [
+    {"id": "one", "script": "echo one >>runs"},
+    {"id": "two", "needs": ["one"], "script": f"echo two >>runs; {hold('go')}; echo n=2", "results": {"n": "n=(.)"}},
+    {"id": "three", "needs": ["two"], "script": "echo three %%steps.two.results.n%% >>runs"},
+]
+
+
+def start_three(jobs, retries=0, **args):
+    result = jobs.job(THREE[0], {**THREE[1], "retries": retries}, THREE[2], **args)
+    until(lambda: jobs.file("runs").exists() and "two" in jobs.file("runs").read_text())
+    return result
+
+
+def test_the_same_definition_attaches_and_a_changed_one_needs_replace(jobs):
+    first = start_three(jobs)
+    again = jobs.job(THREE[0], {**THREE[1], "retries": 0}, THREE[2], top={"_comment": "x"}, boot_timeout="1h")
+    assert (first["changed"], again["changed"], again["id"]) == (True, False, first["id"])
+    other = {"id": "other", "script": "echo other >>runs"}
+    assert jobs.job(other)["reason"] == "name_taken"
+    assert jobs.job(other, replace=True, check=True)["changed"]
+    assert jobs.info()["status"] == "running"
+
+    result = jobs.run(other, replace=True)
+    assert (result["run"], result["changed"], jobs.file("runs").read_text()) == (2, True, "one\ntwo\nother\n")
+    assert "Step two was stopped." in jobs.fetched("earlier/1/job.log")
+    assert not jobs.run(other, replace=True)["changed"]
+    assert jobs.run(other, replace=True, force=True)["run"] == 3
+
+
+def test_only_force_removes_a_running_job(jobs, set_gpus):
+    set_gpus(1)
+    start_three(jobs, top={"gpu_count": 1})
+    assert "Stop it first" in jobs.job(state="absent")["msg"]
+    assert (jobs.job(state="absent", force=True, check=True)["changed"], len(jobs.leases())) == (True, 1)
+    assert jobs.job(state="absent", force=True)["status"] == "absent"
+    assert (jobs.path().exists(), jobs.leases(), jobs.step_pids()) == (False, {}, [])
+    assert (jobs.job(state="absent")["changed"], jobs.job()["reason"]) == (False, "not_found")
+
+
+def test_check_mode_touches_nothing(jobs, tmp_path):
+    result = jobs.job(*THREE, check=True)
+    assert (result["changed"], set(by_id(result).values()), list(tmp_path.iterdir())) == (True, {"pending"}, [])
+
+
+@pytest.mark.parametrize("ends_meanwhile", [False, True])
+def test_resync_gives_a_new_supervisor_that_repeats_nothing(jobs, set_gpus, ends_meanwhile):
+    set_gpus(1)
+    start_three(jobs, top={"gpu_count": 1})
+    jobs.kill_supervisor()
+    if ends_meanwhile:
+        jobs.file("go").touch()
+        until(lambda: not jobs.pids("wrap"))
+    assert (jobs.info()["status"], jobs.info()["supervised"]) == ("running", False)
+    swept = jobs.resync()
+    assert ([item["kind"] for item in swept["restored"]], swept["reaped"]) == (["job"], [])
+    jobs.file("go").touch()
+    until(lambda: jobs.info()["status"] == "succeeded")
+    assert (jobs.file("runs").read_text(), jobs.leases()) == ("one\ntwo\nthree 2\n", {})
+
+
+@pytest.mark.parametrize(
+    ("retries", "status", "runs"), [(0, "lost", "one two"), (1, "succeeded", "one two two three 2")]
+)
+def test_an_interrupted_step_runs_again_only_within_its_retries(jobs, retries, status, runs):
+    start_three(jobs, retries)
+    (left,) = {os.getsid(pid) for pid in jobs.step_pids() if os.path.exists(f"/proc/{pid}/task/{pid}/children")}
+    jobs.kill_supervisor()
+    jobs.kill(jobs.pids("wrap"))
+    until(lambda: not jobs.pids("wrap"))
+    assert jobs.info()["status"] == ("running" if retries else "lost")
+    jobs.job()
+    until(lambda: left not in jobs.step_pids())
+    jobs.file("go").touch()
+    result = jobs.run()
+    assert (result["status"], jobs.file("runs").read_text().split()) == (status, runs.split())
+    assert (result["postmortem"] or {}).get("verdict") == (None if retries else "removed_from_outside")
+
+
+def test_a_step_that_checkpoints_at_a_shutdown_has_not_succeeded(jobs):
+    jobs.job({"id": "train", "script": f"trap 'exit 0' TERM; touch up; {hold('never')}"})
+    until(jobs.file("up").exists)
+    os.kill(jobs.pids("wrap")[0], signal.SIGTERM)
+    assert by_id(jobs.run()) == {"train": "lost"}
+
+
+def test_a_reboot_is_told_by_the_recorded_boot_id(jobs):
+    start_three(jobs)
+    jobs.close()
+    until(lambda: not jobs.pids("conduct") and not jobs.pids("wrap"))
+    path = jobs.path() / "runs/1/vitals.json"
+    path.write_text(json.dumps([{**x, "boot_id": "0" * 32} for x in json.loads(path.read_text())]))
+    path = jobs.path() / "runs/1/steps/two.json"
+    path.write_text(json.dumps({**json.loads(path.read_text()), "epoch": f"{'0' * 32}/1"}))
+    assert jobs.info()["postmortem"]["verdict"] == jobs.run()["postmortem"]["verdict"] == "host_rebooted"
+
+
+def test_the_controllers_vitals_explain_a_folder_that_is_gone(jobs, set_gpus):
+    set_gpus(1)
+    start_three(jobs, top={"gpu_count": 1})
+    shutil.rmtree(jobs.path())
+    result = jobs.run()
+    assert (result["failed"], result["status"]) == (True, "lost")
+    assert (result["postmortem"]["verdict"], result["postmortem"]["folder_survived"]) == ("removed_from_outside", False)
+    until(lambda: not jobs.pids("conduct"))
+    assert (jobs.leases(), jobs.step_pids()) == ({}, [])
+
+
+def test_the_outcome_is_the_same_without_a_postmortem(jobs):
+    step = {"id": "bad", "script": f"{hold('go')}; echo oops; exit 3"}
+    outcomes = []
+    for name in ("with", "without"):
+        jobs.job(step, name=name)
+        if name == "without":
+            (jobs.path(name) / "runs/1/postmortem.json.new").mkdir()
+        jobs.file("go", name).touch()
+        outcomes.append(jobs.run(name=name))
+    assert [x["postmortem"] is None for x in outcomes] == [False, True]
+    kept = [(x["status"], by_id(x, "exit_code"), x["msg"].replace(x["name"], "", 1)) for x in outcomes]
+    assert kept[0] == kept[1]
+
+
+def test_a_follower_rides_out_lost_connections_and_logs_vitals(jobs, monkeypatch):
+    start_three(jobs)
+    calls = []
+
+    def flaky(args):
+        calls.append(args)
+        if len(calls) in (2, 3):
+            raise ConnectionLost
+        if len(calls) == 4:
+            jobs.file("go").touch()
+
+    jobs.before_call, jobs.shown = flaky, []
+    assert jobs.run()["status"] == "succeeded"
+    words = [event.split()[0] for event in jobs.shown if event.startswith(("connect", "vitals"))]
+    assert words == ["connection", "connected", "vitals:"]
+
+    monkeypatch.setattr(job_task, "VITALS_EVERY", 0)
+    jobs.before_call, jobs.shown = lambda args: None, []
+    jobs.run({"id": "a", "command": "true"}, name="other")
+    assert any(event.startswith("vitals: ") for event in jobs.shown)
+
+
+def test_a_follower_gives_up_at_its_limit(jobs):
+    def broken(args):
+        if "call" in args["supervision"]:
+            raise ConnectionLost
+
+    jobs.before_call = broken
+    with pytest.raises(ConnectionLost):
+        jobs.run(*THREE, reconnect_timeout=1)
+
+
+def test_an_unconfirmed_job_runs_nothing_and_a_confirmed_one_cannot_be_withdrawn(jobs, set_gpus):
+    set_gpus(3)
+    step = {"id": "only", "script": f"touch ran; {hold('go')}", "gpu_count": 1}
+    for name in ("kept", "withdrawn"):
+        assert jobs.run(step, name=name, confirm=False)["confirmed"] is False
+    jobs.job(step, name="forgotten", confirm=False, confirm_timeout=1)
+    until(lambda: jobs.info("forgotten")["reason"] == "withdrawn")
+    assert not any(jobs.file("ran", name).exists() for name in ("kept", "withdrawn", "forgotten"))
+
+    assert jobs.job(name="kept", state="confirmed")["changed"]
+    assert [jobs.job(name=x, state="withdrawn")["status"] for x in ("kept", "withdrawn")] == ["running", "absent"]
+    assert jobs.job(name="withdrawn", state="confirmed")["reason"] == "withdrawn"
+    assert list(jobs.leases().values()) == ["job kept"]
+    assert jobs.job(step, name="forgotten", wait="started")["status"] == "running"
+
+
+def test_a_folder_that_cannot_be_read_keeps_its_leases(jobs, set_gpus):
+    set_gpus(1)
+    start_three(jobs, top={"gpu_count": 1})
+    jobs.close()
+    manifest = jobs.path() / "job.json"
+    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "version": 99}))
+    assert "format 99, newer than this release's 1. Upgrade" in jobs.resync()["failed"][0]["reason"]
+    assert (jobs.job(state="absent", force=True)["reason"], len(jobs.leases())) == ("store", 1)
+    shutil.rmtree(jobs.path())
+    assert ([item["kind"] for item in jobs.resync()["reaped"]], jobs.leases()) == (["lease"], {})
