@@ -4,4 +4,6 @@ releases:
   0.1.0:
     release_date: "2026-12-25"
     changes:
-      release_summary: Provisioning with failover, GPU leases, stall-watched pulls, tracked containers and resync.
+      release_summary: >-
+        Provisioning with failover, GPU leases, stall-watched pulls, tracked containers, resync, and jobs with downloads
+        and post-mortems.
