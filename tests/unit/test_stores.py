@@ -1,5 +1,6 @@
 """The stored formats: version 1 keeps opening, and anything else fails closed."""
 
+import json
 import os
 import shutil
 import sqlite3
@@ -13,6 +14,7 @@ from gpufleet._cases.node import open_node
 from gpufleet._rules import converge
 from gpufleet._rules.containers import PREPARING, WANTED, Record
 from gpufleet._rules.errors import Failure
+from gpufleet._rules.resources import parse_resources
 from gpufleet._rules.spec import parse_spec
 from gpufleet._world import ledger
 
@@ -33,6 +35,25 @@ def test_a_version_1_ledger_opens_and_still_matches_its_spec(node):
     assert converge.differences(parse_spec({**spec, "secret_env": {"A": "1"}}), record) == []
     assert (record.phase, len(record.gpus), len(record.id)) == (WANTED, 1, 64)
     assert [image.names for image in node.ledger.images()] == [["registry:5000/web:1"]]
+    (weights,) = parse_resources([{"type": "hf", "repo": "org/model", "target": "/m"}], "resources")
+    assert [(volume.key, volume.job) for volume in node.ledger.volumes()] == [(weights.key, None), ("scratch", "job")]
+    assert len(node.ledger.networks()) == 1
+
+
+def test_a_version_1_job_folder_opens_and_still_matches_its_definition(jobs):
+    for name, content in json.loads((V1 / "job.json").read_text()).items():
+        path = jobs.path() / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(content) if isinstance(content, str) else path.symlink_to(content["link"])
+    result = jobs.run(
+        {"id": "count", "script": "echo n=7 | tee out", "results": {"n": "n=(.)"}},
+        {"id": "fail", "needs": ["count"], "script": "echo $TOKEN; exit 3"},
+        top={"outputs": ["out"], "files": [{"dest": "a", "content": "b"}]},
+        secret_env={"TOKEN": "a-token"},
+    )
+    assert (result["changed"], result["status"], result["postmortem"]["step"]) == (False, "failed", "fail")
+    assert [(step["exit_code"], step["results"]) for step in result["steps"]] == [(0, {"n": "7"}), (3, {})]
+    assert (jobs.fetched("outputs/out"), jobs.fetched("logs/fail.log")) == ("n=7\n", "********\n")
 
 
 def test_a_version_1_lease_store_opens(node):
