@@ -35,10 +35,9 @@ def task(host, name, **options):
     return {"gpufleet.core.job": arguments, "ignore_errors": True}
 
 
-def play(ansible, host, tasks, *flags):
+def results_of(run, tasks):
     """Each job's last result, by its name."""
-    run = ansible.start_tasks(host.node, tasks, *flags).wait()
-    return {each["gpufleet.core.job"]["name"]: result for each, result in zip(tasks, run.outcome["results"])}, run
+    return {each["gpufleet.core.job"]["name"]: result for each, result in zip(tasks, run.wait().outcome["results"])}
 
 
 def steps(result):
@@ -50,21 +49,23 @@ def log(result, step_id):
 
 
 @needs_samples
-def test_every_real_file_plans_in_check_mode(ansible, one):
+def test_every_real_file_plans_and_those_that_need_only_a_shell_or_a_web_server_run(ansible, lab, one, two, tmp_path):
+    """In one test, so that one node plans while the other waits out the files' sleeps."""
     paths = sorted(SAMPLES.glob("*.json"))
-    results, _run = play(ansible, one, [task(one, path.stem, definition_file=str(path)) for path in paths], "--check")
+    checks = [task(two, path.stem, definition_file=str(path)) for path in paths]
+    planning = ansible.start_tasks(two.node, checks, "--check")
+    run_real_files(ansible, lab, one, tmp_path)
+    plans = results_of(planning, checks)
     for path in paths:
         ops = [op["id"] for op in json.loads(path.read_text())["ops"] if op["type"] == "container/run"]
-        result = results[path.stem]
-        assert (result["ok"], result["changed"], list(steps(result))) == (True, True, ops), path.name
-    assert one.is_clean()
+        plan = plans[path.stem]
+        assert (plan["ok"], plan["changed"], list(steps(plan))) == (True, True, ops), path.name
+    assert two.is_clean()
 
 
-@needs_samples
-def test_the_real_files_that_need_only_a_shell_or_a_web_server(ansible, lab, one, tmp_path):
+def run_real_files(ansible, lab, one, tmp_path):
     scripts = {f"/{name}": f"#!/bin/sh\necho {name} $DEBUG\n" for name in ("system.sh", "network.sh", "cuda_check")}
-    hasty = {"/quick/sleep": '#!/bin/sh\nexec /bin/usleep "${1}00000"\n'}  # a tenth of the time
-    stand_in(lab, one, "ubuntu", files=hasty, env={"PATH": "/quick:/bin"})
+    stand_in(lab, one, "ubuntu")
     stand_in(lab, one, "nginx", cmd="trap 'exit 0' TERM; httpd -f -p 80 -h /www & wait $!")
     stand_in(lab, one, "registry.hub.docker.com/nosana/stats:v1.2.1", files=scripts)
     slow, quick = BATCHES[:2], BATCHES[2:]
@@ -76,7 +77,8 @@ def test_the_real_files_that_need_only_a_shell_or_a_web_server(ansible, lab, one
     tasks = [*(start(name, wait=False) for name in (*slow, *SERVERS)), *(start(name, **ended) for name in quick)]
     both_ready = {"register": "seen", "until": "seen.steps[1].ready", "retries": 20, "delay": 1}
     tasks += [task(one, SERVERS[0], wait="ready"), {**task(one, SERVERS[1], wait=False), **both_ready}]
-    jobs, _run = play(ansible, one, [*tasks, *(task(one, name, **ended) for name in reversed(slow))])
+    tasks += [task(one, name, **ended) for name in reversed(slow)]
+    jobs = results_of(ansible.start_tasks(one.node, tasks), tasks)
 
     assert {name: jobs[name]["status"] for name in BATCHES[1:]} == dict.fromkeys(BATCHES[1:], "succeeded")
     assert log(jobs["hello-world"], "hello-world") == ["hello world"]
@@ -147,14 +149,13 @@ def test_a_pipeline_in_nosanas_format(ansible, lab, one, tmp_path):
     }
     (tmp_path / "job.json").write_text(json.dumps(definition), encoding="utf-16")
     options = {"definition_file": str(tmp_path / "job.json"), "output_dir": str(tmp_path / "out"), "wait": True}
-    jobs, run = play(ansible, one, [task(one, "own", secret_env={"TOKEN": "hunter2-token"}, **options)], "-vvv")
+    job = ansible.module(one.node, "job", "-vvv", name="own", secret_env={"TOKEN": "hunter2-token"}, **options)
 
-    job = jobs["own"]
     assert job["status"] == "failed"
     assert [step["status"] for step in job["steps"]] == ["failed", "succeeded", "succeeded"]
     answer = Path(job["output_dir"], "outputs", "out", "answer").read_text().splitlines()
     assert answer == [*["stand-in/ubuntu:latest"] * 2, "kept", "7b {{ x }} $(y)", job["id"]]
     assert steps(job)["plan"]["results"]["leak"] == ["token ********"]
-    assert "ops[2].args.private" in run.output
-    assert "hunter2-token" not in run.output
+    assert "ops[2].args.private" in job["output"]
+    assert "hunter2-token" not in job["output"]
     assert (one.containers(), one.leases()) == ({}, {})
