@@ -14,7 +14,10 @@ down: .venv/run.ok
 demo: .venv/dev.ok lab-tools
 	@PYTHONPATH="$(CURDIR)/tests" $(BIN)/python -m demo
 
-test: check sanity unit-3.9 molecule integration
+# Molecule first, since it builds the lab's image while the others run.
+test: .venv/dev.ok lab-tools
+	@$(MAKE) --no-print-directory --jobs=3 --output-sync=target molecule unit-3.9 check sanity
+	@$(MAKE) --no-print-directory integration
 
 # The quick part, for use between commits.
 check: lint unit
@@ -39,7 +42,7 @@ molecule: .venv/dev.ok lab-tools
 	$(BIN)/molecule test --all
 
 integration: .venv/dev.ok lab-tools
-	$(BIN)/pytest -q -n 2 tests/integration
+	$(BIN)/pytest -q -n 3 --dist worksteal --durations=10 tests/integration
 
 lab-tools:
 	@scripts/lab-tools

@@ -261,7 +261,7 @@ from ansible.module_utils.basic import AnsibleModule
 from ..module_utils._cases.jobs.dispatch import STATES, perform
 from ..module_utils._front.options import JOB, NODE
 from ..module_utils._front.respond import respond
-from ..module_utils._rules.jobs.request import LOG_LIMIT
+from ..module_utils._rules.jobs.lines import LOG_LIMIT
 from ..module_utils._rules.spec import LIMITS
 
 

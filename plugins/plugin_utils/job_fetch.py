@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import io
 import os
 import tempfile
 import time
@@ -22,7 +23,7 @@ MAX_PIECES = 2000
 QUICK = 10.0
 
 
-@dataclass
+@dataclass(eq=False)
 class _File:
     entry: Mapping[str, Any]
     path: Path
@@ -74,15 +75,25 @@ class Fetch:
         self._queue: deque[_Piece] = deque()
         self._can_stage = True
 
-    def run(self, what: Sequence[str]) -> list[str]:
-        """The names of what was fetched. Raises OSError for the controller's disk."""
+    def run(self, what: Sequence[str]) -> int:
+        """How many files were fetched. Raises OSError for the controller's disk."""
         listing = self.line.ask("list", {"what": what})
         self.problems += listing.get("problems", ())
-        wanted = [_File(entry, self.folder / entry["name"]) for entry in listing["entries"] if _is_safe(entry["name"])]
-        wanted = [file for file in wanted if not file.is_here]
-        self._queue += (_Piece(x, at, 0, part[2]) for x in wanted for at, part in enumerate(x.entry["parts"]))
-        total, room = sum(file.size for file in wanted), FIRST
-        left = total
+        files = [_File(entry, self.folder / entry["name"]) for entry in listing["entries"]]
+        wanted = {file for file in files if _is_safe(file.entry["name"]) and not file.is_here}
+        pieces = [_Piece(file, at, 0, part[2]) for file in files for at, part in enumerate(file.entry["parts"])]
+        if listing.get("parcel"):
+            data = io.BytesIO(base64.b64decode(listing["parcel"]["data"]))
+            for piece, answer in zip(pieces, listing["parcel"]["pieces"]):
+                content = io.BytesIO(data.read(answer["size"]))
+                self._unpack([piece] if piece.file in wanted else [], [answer], content)
+        else:
+            self._queue += (piece for piece in pieces if piece.file in wanted)
+            self._drain(sum(file.size for file in wanted))
+        return sum(not file.problem for file in wanted)
+
+    def _drain(self, total: int) -> None:
+        left, room = total, FIRST
         while self._queue:
             began, inline = time.monotonic(), left <= INLINE or not self._can_stage
             pieces = self._next(INLINE if inline else room)
@@ -94,7 +105,6 @@ class Fetch:
             room = min(room * 2, LARGEST) if time.monotonic() - began < QUICK else room
             if left and (not inline or (total - left) // INLINE % 16 == 0):
                 self.line.link.show([f"fetched {show_size(total - left)} of {show_size(total)}"])
-        return [file.entry["name"] for file in wanted if not file.problem]
 
     def _next(self, room: int) -> list[_Piece]:
         pieces: list[_Piece] = []
@@ -109,10 +119,7 @@ class Fetch:
 
     def _inline(self, pieces: list[_Piece]) -> bool:
         answer = self.line.once("parcel", {"pieces": [piece.order for piece in pieces]})
-        with tempfile.SpooledTemporaryFile(INLINE) as data:
-            data.write(base64.b64decode(answer["data"]))
-            data.seek(0)
-            self._unpack(pieces, answer["pieces"], data)
+        self._unpack(pieces, answer["pieces"], io.BytesIO(base64.b64decode(answer["data"])))
         return True
 
     def _staged(self, pieces: list[_Piece]) -> bool:

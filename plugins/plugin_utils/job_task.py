@@ -72,7 +72,7 @@ class JobTask:
             news = result.get("supervision", {})
             if news.get("missing"):
                 return result
-            self.link.show(news["events"])
+            self.link.show(news["events"] if job.get("shown", True) else [])
             self.memory.add(news["samples"], news["gpus"])
             cursor, self.has_tunnels = news["cursor"], news["has_tunnels"]
             revivals += [now] if news["revived"] else []
@@ -108,7 +108,7 @@ class JobTask:
         what = self.fetch(result["status"] != RUNNING)
         fetch = Fetch(self.line, self.folder)
         try:
-            fetched = fetch.run(what) if result["folder"] and (what or self.has_tunnels) else []
+            fetched = fetch.run(what) if result["folder"] and (what or self.has_tunnels) else 0
             if what:
                 self.folder.mkdir(parents=True, exist_ok=True)
                 shown = {key: value for key, value in result.items() if key not in ("changed", "diff", "invocation")}
@@ -117,7 +117,7 @@ class JobTask:
             message = f"Cannot write {error.filename or self.folder}: {error.strerror}. All is still on the host."
             result.update(Failure("invalid", f"{result['msg']}\n{message} Mend that, and fetch by name.").as_result())
             return
-        result.update(output_dir=str(self.folder), fetched=len(fetched))
+        result.update(output_dir=str(self.folder), fetched=fetched)
         self.warnings += [f"Not fetched: {problem}" for problem in fetch.problems]
 
     def run(self, check: bool) -> dict[str, Any]:

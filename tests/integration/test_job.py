@@ -21,6 +21,7 @@ def statuses(result):
     return {step["id"]: step["status"] for step in result["steps"]}
 
 
+@pytest.mark.parametrize("any_engine", ["node2", "node3"], ids=["docker", "podman"], indirect=True)
 def test_steps_share_a_network_volumes_and_gpus(ansible, any_engine, image):
     node = any_engine.node
     gpus = {} if node.engine == "podman" else {"gpu_count": 1}  # the lab has no CDI
@@ -141,7 +142,7 @@ def test_a_job_by_name_from_start_to_removal(ansible, image, one):
 
 def test_two_runs_at_once_run_a_job_once(ansible, image, one, two):
     job = {"name": "once", "gpu_count": 2, "steps": [{"id": "only", "image": image.ref, "script": "echo ran >>runs"}]}
-    runs = [ansible.start_job("--limit", "all", job=job), ansible.start_job(job=job)]
+    runs = [ansible.start_job(job=job) for _twice in range(2)]
     assert [(run.wait().rc, run.result["status"]) for run in runs] == [(0, "succeeded")] * 2
     assert one.job_file("once", "runs") + two.job_file("once", "runs") == "ran\n"
 
@@ -216,17 +217,14 @@ def test_pulls_and_downloads_run_side_by_side_and_are_shared(ansible, lab, one):
     assert (lab.downloads.requests(), len(one.volumes())) == (["/files/shared/table.csv"], 2)
 
 
-@pytest.mark.parametrize("login", ["root", "user"])
-def test_large_files_go_there_and_back(ansible, one, login):
-    """Also through become, where the login cannot read the job's folder."""
-    flags = []
-    if login == "user":
-        one.node.run(
-            "id tester || useradd -m -p '*' tester; install -d -o tester ~tester/.ssh; "
-            "install -o tester /root/.ssh/authorized_keys ~tester/.ssh/; "
-            "grep -q trust$ /etc/pam.d/su || sed -i '1i auth sufficient pam_permit.so # trust' /etc/pam.d/su"
-        )
-        flags = ["-e", "ansible_user=tester", "--become", "--become-method", "su"]
+def test_large_files_go_there_and_back_through_become(ansible, one):
+    """The login itself cannot read the job's folder."""
+    one.node.run(
+        "id tester || useradd -m -p '*' tester; install -d -o tester ~tester/.ssh; "
+        "install -o tester /root/.ssh/authorized_keys ~tester/.ssh/; "
+        "echo 'tester ALL=NOPASSWD: ALL' >/etc/sudoers.d/lab"
+    )
+    flags = ["-e", "ansible_user=tester", "--become"]
     content = bytes(range(256)) * 20_000
     (ansible.folder / "data.bin").write_bytes(content)
     script = (

@@ -105,6 +105,7 @@ def test_a_job_stays_on_a_host_that_goes_silent(ansible, three, one, two):
     assert (one.job_file("tune", "runs"), one.is_clean()) == ("one\ntwo\nthree 2\n", True)
 
 
+@pytest.mark.parametrize("any_engine", ["node1", "node3"], ids=["docker", "podman"], indirect=True)
 def test_a_container_removed_from_outside_is_lost(ansible, three, any_engine):
     node = any_engine.node
     ansible.module(node, "job", definition={**three, "gpu_count": 0})
@@ -127,6 +128,18 @@ def test_a_silent_engine_ends_nothing(ansible, lab, three):
     node.start_engine()
     result = ansible.module(node, "job", name="tune", wait=True, output_dir="gpufleet-jobs")
     assert (result["status"], ansible.fetched("tune", "logs/two.log")) == ("succeeded", "before\nafter n=2\n")
+
+
+def test_a_step_that_checkpoints_as_docker_restarts_has_not_succeeded(ansible, one, image):
+    train = f"cd /job; trap 'echo saved >>runs; exit 0' TERM; echo two >>runs; {HOLD}"
+    step = {"id": "two", "image": image.ref, "command": ["sh", "-c", train], "retries": 1}
+    ansible.module(one.node, "job", name="tune", definition={"steps": [step]})
+    reach_two(one)
+    one.node.stop_engine()
+    one.put_job_file("tune", "go")
+    one.node.start_engine()
+    result = ansible.module(one.node, "job", name="tune", wait=True)
+    assert (result["status"], one.job_file("tune", "runs")) == ("succeeded", "two\nsaved\ntwo\n")
 
 
 def test_a_full_disk_is_named_and_the_outcome_is_kept(ansible, one):
@@ -155,7 +168,10 @@ def test_a_gpu_that_is_lost_under_a_step_is_named(ansible, one):
 
 def test_memory_and_logs_stay_flat_under_a_gigabyte_from_each_kind_of_step(ansible, one, image):
     """Half of it in lines, and half with no line's end at all."""
-    flood = "yes $(printf %01999d 0) | head -c 500000000; tr '\\0' x </dev/zero | head -c 500000000"
+    blocks = (
+        "printf %07999d 0 >/tmp/a; for n in $(seq 125); do cat /tmp/a; echo; done >/tmp/b; tr '\\n' x </tmp/b >/tmp/c"
+    )
+    flood = f"{blocks}; cat $(yes /tmp/b | head -n 500) $(yes /tmp/c | head -n 500)"
     script = f"until [ -e start ]; do sleep 0.1; done; {flood}; echo; echo n=7; echo >>done; {HOLD}; exit 1"
     step = {"script": script, "results": {"n": "^n=(.)"}}
     job = {"steps": [{"id": "box", "image": image.ref, **step}, {"id": "bare", **step}]}

@@ -26,6 +26,7 @@ PACKAGES = (
     "python3-docker",
     "python3-websockets",
     "rclone",
+    "sudo",
     "tini",
 )
 LEFT_OUT = ("./dev/*", "./usr/share/doc", "./usr/share/locale", "./usr/share/man", "./var/cache/apt/archives/*.deb")

@@ -134,7 +134,8 @@ class Launch:
         except EngineError as error:
             raise Failure(error.reason, scrub(error.message, self.spec.secrets)) from error
         self.bind()  # again, now that it has a process
-        node.say(f"{self.spec.name}: started as {container_id[:12]}")
+        if not self.record.job:  # a job tells of its steps by their own names
+            node.say(f"{self.spec.name}: started as {container_id[:12]}")
 
     def bind(self) -> None:
         if self.record.gpus and (container := self.node.engine.container(str(self.record.id))):

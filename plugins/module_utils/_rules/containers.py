@@ -109,6 +109,10 @@ class Container:
         return int(self.raw.get("RestartCount") or 0)
 
     @property
+    def started_at(self) -> float | None:
+        return timestamp(self.section("State").get("StartedAt"))
+
+    @property
     def finished_at(self) -> float | None:
         return timestamp(self.section("State").get("FinishedAt"))
 

@@ -8,10 +8,14 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
+from .._rules.errors import Failure
 from . import files, proc
+
+KILL_WAIT = 30.0
 
 
 def detach(program: Path, role: str, folder: Path, request: bytes, log_name: str = "log") -> None:
@@ -45,9 +49,14 @@ def is_at_work(folder: Path) -> bool:
         return False
 
 
-def marked(marker: str, session: int | None = None) -> list[int]:
+def marker(job_id: str, folder: Path) -> str:
+    """In the environment of all that an attempt starts."""
+    return f"GPUFLEET_TASK={job_id}/{folder.name}"
+
+
+def marked(variable: str, session: int | None = None) -> list[int]:
     """Live processes with ``NAME=value`` in their environment, or in a session that is known to be ours."""
-    found, needle = [], f"\0{marker}\0".encode()
+    found, needle = [], f"\0{variable}\0".encode()
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
         with suppress(OSError):
             ours = os.getsid(pid) == session or needle in b"\0" + Path(f"/proc/{pid}/environ").read_bytes()
@@ -60,3 +69,15 @@ def send(pids: list[int], number: signal.Signals) -> None:
     for pid in pids:
         with suppress(OSError):
             os.kill(pid, number)
+
+
+def end_all(job_id: str, folder: Path) -> None:
+    """Kill what is left of an attempt. Raises if something will not die."""
+    deadline = time.monotonic() + KILL_WAIT
+    while (left := marked(marker(job_id, folder))) or is_at_work(folder):
+        if time.monotonic() > deadline:
+            raise Failure("supervisor", f"Processes of {folder.name} outlive SIGKILL: {left}. Look at them with ps.")
+        with suppress(OSError):
+            os.symlink("yes", folder / "kill")
+        send(left, signal.SIGKILL)
+        time.sleep(0.05)

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
-from .._rules.containers import Container, image_id
+from .._rules.containers import Container, image_id, timestamp
 from .._rules.engine_config import EngineInfo
 from .._rules.engine_errors import launch_reason
 from .._rules.errors import Failure
@@ -251,6 +251,15 @@ class Engine:
     def network_id(self, name: str) -> str | None:
         raw = self._unless_gone(f"inspect the network {name}", lambda c: c.inspect_network(name))
         return str(raw["Id"]) if raw else None
+
+    def last_start(self) -> float | None:
+        """When Docker last started with no container running: it then makes its default network anew."""
+        raw = (
+            None
+            if self.info.podman
+            else self._unless_gone("inspect its network", lambda c: c.inspect_network("bridge"))
+        )
+        return timestamp(raw.get("Created")) if raw else None
 
     def create_network(self, name: str, labels: Mapping[str, str]) -> None:
         self._call(

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from .._rules.errors import Failure
-from .._rules.jobs.model import slug
+from .._rules.jobs.slugs import slug
 from .._rules.jobs.states import JobState, Manifest, StepState
 from . import children, files
 from .logbook import Logbook

@@ -71,15 +71,17 @@ class Attempt:
 
     def _patiently(self, look: Callable[[], T]) -> T:
         """Unknown is not gone: while the engine is silent, the step counts as running."""
+        failures = 0
         while True:
             try:
                 return look()
             except Failure as failure:
                 if self.context.is_gone:
                     raise Halt from None
-                if not self.engine_was_down:
+                failures += 1
+                if failures == 2:  # one alone is no outage: Podman fails an inspect that meets a removal
                     self.context.say(f"{self.step.id}: waiting, since it cannot be checked. {failure.message}")
-                self.engine_was_down = True
+                    self.engine_was_down = True
             time.sleep(1)
 
     def begin(self) -> bool:
@@ -87,7 +89,7 @@ class Attempt:
         refusal = None
         if not self.is_adopted:
             try:
-                gpus.ensure(self.context, self.start.gpus)
+                gpus.ensure(self.context.node, self.context.manifest, self.start.gpus)
                 self.crew.start(self.start)
             except Failure as failure:
                 if self.state.status != RUNNING:
@@ -173,6 +175,6 @@ class Attempt:
             pids=self.task.pids,
             vanished=end.code is None,
             log=self.context.run.log(self.step.slug).tail(100, since=state.log_start),
-            engine_was_down=self.engine_was_down,
+            engine_was_down=self.engine_was_down or bool(end.interrupted and self.task.container_id),
             fate=f"was stopped as {state.stopping}" if state.stopping else "vanished",
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 
 from ..._rules.errors import Failure
@@ -43,6 +43,6 @@ def cast(context: Context, step: Step, adopted: bool = False) -> tuple[Body, dic
     body = replace(body, sidecars={**body.sidecars, tunnel.SIDECAR_ID: sidecar})
     if body.tunnel == "public":
         return body, dict(opening.addresses)
-    with context.lock, suppress(Failure):
+    with context.lock, suppress(Failure) if adopted else nullcontext():
         context.run.write("tunnels", {**context.run.note("tunnels", {}), step.id: dict(opening.addresses)})
     return body, {}

@@ -16,7 +16,7 @@ from ..._rules import engine_config
 from ..._rules.containers import WANTED, Container
 from ..._rules.engine_config import Wiring
 from ..._rules.errors import Failure
-from ..._rules.jobs import outputs, wiring
+from ..._rules.jobs import endings, outputs, wiring
 from ..._rules.jobs.captures import Capture, Harvest
 from ..._rules.jobs.endings import Exit
 from ..._rules.jobs.model import JOB_MOUNT, Body
@@ -50,6 +50,7 @@ class ContainerTask(Task):
         self._container: Container | None = None
         self._log: ContainerLog | None = None
         self._looked_at = float("-inf")
+        self._was_seen_running = False
         self._stopper: threading.Thread | None = None
 
     def prepare(self, interrupt: Callable[[], None]) -> None:
@@ -106,6 +107,7 @@ class ContainerTask(Task):
             return Exit(None, started=False)
         log = self._logged(container)
         if container.is_up or container.status == "stopping":
+            self._was_seen_running = True
             self.pids = [container.pid] if proc.is_in_container(container.pid, container.id) else []
             if not self.context.only_looks:
                 log.follow()
@@ -117,7 +119,8 @@ class ContainerTask(Task):
             time.sleep(0.3)
             if (again := self._look()) is None or again.status == "removing":
                 return Exit(None)
-        return Exit(container.exit_code, container.finished_at, oom_killed=container.oom_killed)
+        interrupted = endings.ended_with_engine(container, self.node.engine.last_start(), self._was_seen_running)
+        return Exit(container.exit_code, container.finished_at, True, container.oom_killed, interrupted)
 
     def _stop(self, container: Container) -> None:
         grace = self.spec.stop_timeout

@@ -15,7 +15,7 @@ from ..._rules.jobs.states import CONFIRMED, KILL, RUNNING, STOP, VERDICT, WITHD
 from ..._world import files
 from ..._world.job_store import RunFolder
 from ..node import Node
-from . import leftovers, report, upkeep
+from . import leftovers, report, revival
 
 LOCK_TIMEOUT = 240.0
 Args = Mapping[str, Any]
@@ -28,7 +28,7 @@ def locked(node: Node, name: str, check: bool) -> Iterator[None]:
         return
     with files.explained(node.state_dir):
         files.make_dir(node.state_dir, 0o700)
-    with node.locks.hold(upkeep.lock_name(name), LOCK_TIMEOUT) as held:
+    with node.locks.hold(revival.lock_name(name), LOCK_TIMEOUT) as held:
         if not held:
             raise Failure("busy", f"Another run is still working on the job {name}. Run again when it is done.")
         yield
@@ -52,7 +52,7 @@ def attach(node: Node, name: str, args: Args, check: bool) -> dict[str, Any]:
     now = report.of_job(manifest, run)
     confirming = now["status"] == RUNNING and not now["confirmed"] and args.get("confirm", True)
     if check or now["status"] != RUNNING:
-        return {**report.foreseen(now, run), "changed": confirming}
+        return {**report.as_it_is(manifest, run), "changed": confirming}
     if confirming:
         run.order(VERDICT, CONFIRMED)
     return {"changed": confirming, **to_follow(manifest, cursor=0 if confirming else None)}

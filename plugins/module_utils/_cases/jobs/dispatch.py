@@ -1,4 +1,7 @@
-"""Sends each call of the ``job`` module to its use case."""
+"""Sends each call of the ``job`` module to its use case.
+
+A host compiles all that a call imports, every time, and a task makes many calls. So each imports only its own.
+"""
 
 from __future__ import annotations
 
@@ -9,28 +12,33 @@ from typing import Any
 from ..._rules import fields
 from ..._rules.errors import invalid
 from ..node import Node
-from . import control, following, handover, report
-from .submit import Submission
 
-STATES = {
-    "started": control.attach,
-    "stopped": control.stop,
-    "absent": control.remove,
-    "confirmed": control.confirm,
-    "withdrawn": control.withdraw,
-}
-_CALLS = {"poll": following.poll, "list": handover.listing, "parcel": handover.parcel, "vanished": report.vanished}
+STATES = ("started", "stopped", "absent", "confirmed", "withdrawn")
+
+
+def _answer(node: Node, name: str, call: Mapping[str, Any]) -> dict[str, Any]:
+    if call["kind"] in ("list", "parcel"):
+        from . import handover
+
+        return handover.listing(node, name, call) if call["kind"] == "list" else handover.parcel(call)
+    from . import following, report
+
+    return following.poll(node, name, call) if call["kind"] == "poll" else report.vanished(node, name, call)
 
 
 def perform(node: Node, args: Mapping[str, Any], check: bool) -> dict[str, Any]:
-    """``args['supervision']`` is from the action plugin, which makes many calls for one task."""
+    """``args['supervision']`` is from the action plugin."""
     sent = args.get("supervision") or {}
     if not sent:
         raise invalid("The job module needs its action plugin, so it cannot run with async. Use wait: false instead.")
     name = fields.name(args["name"], "name")
     if sent.get("call"):
-        call = json.loads(sent["call"])
-        return _CALLS[call["kind"]](node, name, call)
+        return _answer(node, name, json.loads(sent["call"]))
     if args["state"] == "started" and args.get("definition"):
+        from .submit import Submission
+
         return Submission(node, name, args).perform(check)
-    return STATES[args["state"]](node, name, args, check)
+    from . import control
+
+    orders = control.attach, control.stop, control.remove, control.confirm, control.withdraw
+    return orders[STATES.index(args["state"])](node, name, args, check)

@@ -11,10 +11,9 @@ from ..._rules.jobs import lines
 from ..._rules.jobs.states import RUNNING, Manifest, has_reached
 from ..._rules.units import show_size
 from ..._world.job_store import RunFolder
-from .. import vitals
 from ..node import Node
 from ..supervision import GATHER, LONGEST_POLL
-from . import report, upkeep
+from . import report, revival
 
 #: Of the journal: what an attach shows of the past, and what one poll carries. The logs have the rest.
 BACKLOG, MOST = 8 * 1024, 256 * 1024
@@ -36,12 +35,19 @@ def _is_over(manifest: Manifest, run: RunFolder, until: str) -> bool:
 def _supervise(node: Node, manifest: Manifest, run: RunFolder, may_revive: bool) -> bool:
     """Whether it got a new supervisor."""
     if may_revive:
-        return upkeep.revive(node, manifest, run)
+        return revival.revive(node, manifest, run)
     if not run.is_supervised and run.state().status == RUNNING:
         log = (run.path / "log").read_text(encoding="utf-8", errors="replace").strip()[-2000:]
         advice = "Its running steps go on. Run again, or run resync, to give it another."
         raise Failure("supervisor", f"The supervisor of {manifest.name} keeps dying. {advice}\n{log}")
     return False
+
+
+def _own_sample(node: Node, run: RunFolder) -> dict[str, Any]:
+    """Before the supervisor's first, so that a controller that leaves at once has one too."""
+    from .. import vitals
+
+    return vitals.sample(node, [str(run.work)])
 
 
 def poll(node: Node, name: str, call: Mapping[str, Any]) -> dict[str, Any]:
@@ -63,7 +69,7 @@ def poll(node: Node, name: str, call: Mapping[str, Any]) -> dict[str, Any]:
         time.sleep(0.05)
     result = report.of_job(manifest, run) if over else {}
     events, cursor = _events(run, call["cursor"])
-    samples = run.note("vitals", []) or [vitals.sample(node, [str(run.work)])]
+    samples = run.note("vitals", []) or [_own_sample(node, run)]
     news = {
         "events": events,
         "cursor": cursor,

@@ -12,11 +12,11 @@ from ..._rules.errors import Failure
 from ..._rules.gpus import GpuRequest
 from ..._rules.jobs.model import ALL_GPUS, Step
 from ..._rules.jobs.shares import Demand
+from ..._rules.jobs.states import Manifest
 from ..._rules.leases import Holder
 from ..._world import nvidia
 from .. import leasing
 from ..node import Node
-from .context import Context
 
 
 def _claim(node: Node, name: str, job_id: str, request: GpuRequest) -> Claim:
@@ -41,19 +41,17 @@ def lease(node: Node, name: str, job_id: str, demand: Demand) -> list[str]:
     return leasing.claim_now(node, replace(claim, request=request), seen)[2]
 
 
-def named(context: Context, step: Step) -> list[str]:
+def named(node: Node, leased: Sequence[str], step: Step) -> list[str]:
     """The GPUs of a step that does not count them."""
-    leased = list(context.state.gpus)
     if step.gpus is None or step.gpus == ALL_GPUS:
-        return leased if step.gpus else []
-    uuids = [gpu.uuid for gpu in step.gpus.candidates(nvidia.read(context.node.smi_timeout))[0]]
+        return list(leased) if step.gpus else []
+    uuids = [gpu.uuid for gpu in step.gpus.candidates(nvidia.read(node.smi_timeout))[0]]
     if not set(uuids) <= set(leased):
         raise Failure("invalid", f"{step.path}.gpus names a GPU that is not the job's. Add it to the job's gpus.")
     return uuids
 
 
-def ensure(context: Context, uuids: Sequence[str]) -> None:
+def ensure(node: Node, manifest: Manifest, uuids: Sequence[str]) -> None:
     """Lease them anew if the store has lost them, so that no step starts on someone else's GPU."""
-    node, manifest = context.node, context.manifest
     if not leasing.holds(node, manifest.id, uuids):
         leasing.claim_now(node, _claim(node, manifest.name, manifest.id, GpuRequest(tuple(uuids))))

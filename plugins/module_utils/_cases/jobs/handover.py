@@ -18,6 +18,7 @@ from ..._world.logbook import Logbook
 from ..node import Node
 
 MAX_FILES = 200_000
+SMALL_FILES, SMALL_BYTES = 200, 256 * 1024
 BLOCK = 1024 * 1024
 Entry = dict[str, Any]
 
@@ -79,7 +80,7 @@ def _outputs(manifest: Manifest, run: RunFolder, problems: list[str]) -> list[En
 
 
 def listing(node: Node, name: str, call: Mapping[str, Any]) -> dict[str, Any]:
-    """``call['what']`` holds some of ``logs`` and ``outputs``."""
+    """``call['what']`` holds some of ``logs`` and ``outputs``. If all is small it comes along, to save a call."""
     entries: list[Entry] = []
     problems: list[str] = []
     folder = node.jobs.get(name)
@@ -96,7 +97,10 @@ def listing(node: Node, name: str, call: Mapping[str, Any]) -> dict[str, Any]:
             entries += _logs(folder.run(number), "" if number == manifest.run else f"earlier/{number}/")
     if "outputs" in call["what"]:
         entries += _outputs(manifest, run, problems)
-    return {"entries": entries, "problems": list(dict.fromkeys(problems))[:100]}
+    pieces = [[root, path, 0, size] for entry in entries for root, path, size in entry["parts"]]
+    is_small = len(pieces) <= SMALL_FILES and sum(piece[3] for piece in pieces) <= SMALL_BYTES
+    everything = parcel({"pieces": pieces}) if is_small else None
+    return {"entries": entries, "problems": list(dict.fromkeys(problems))[:100], "parcel": everything}
 
 
 def _copy(piece: Sequence[Any], parcel: IO[bytes]) -> dict[str, Any]:
@@ -113,7 +117,7 @@ def _copy(piece: Sequence[Any], parcel: IO[bytes]) -> dict[str, Any]:
         return {"size": piece[3] - left, "mtime": os.fstat(file.fileno()).st_mtime}
 
 
-def parcel(_node: Node, _name: str, call: Mapping[str, Any]) -> dict[str, Any]:
+def parcel(call: Mapping[str, Any]) -> dict[str, Any]:
     """The ``pieces`` one after another: in a file in the login's folder ``stage``, or without one in the result."""
     if not call.get("stage"):
         buffer = io.BytesIO()

@@ -8,11 +8,11 @@ from functools import partial
 
 from ..._rules.containers import Record
 from ..._rules.errors import Failure
+from ..._world import children
 from ..._world.job_store import RunFolder
 from ..._world.ledger import NetworkRecord
 from .. import leasing, tracking
 from ..node import Node
-from . import process_task
 
 
 def _is_kept(task_name: str, handles: Collection[str]) -> bool:
@@ -40,7 +40,7 @@ def clear_tasks(node: Node, run: RunFolder, job_id: str, handles: Collection[str
     records = [x for x in node.ledger.records() if x.job == job_id and not _is_kept(x.name.partition(".")[2], handles)]
     folders = [folder for folder in run.attempts.glob("*") if not _is_kept(folder.name, handles)]
     removals: list[Callable[[], None]] = [partial(remove_container, node, record) for record in records]
-    failures = _each([*removals, *(partial(process_task.end_all, job_id, folder) for folder in folders)])
+    failures = _each([*removals, *(partial(children.end_all, job_id, folder) for folder in folders)])
     for folder in folders if not failures else ():
         shutil.rmtree(folder, ignore_errors=True)
     return failures

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import json
 import os
-import signal
 import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from ..._rules.errors import Failure
@@ -18,23 +16,9 @@ from ..._rules.jobs.endings import Exit
 from ..._rules.jobs.model import Body, Process
 from ..._rules.jobs.wiring import address_of
 from ..._world import children, files
-from . import scribe, wrapper
-from .context import TICK, Context
+from . import scribe
+from .context import Context
 from .task import Start, Task
-
-KILL_WAIT = 30.0
-
-
-def end_all(job_id: str, folder: Path) -> None:
-    """Kill what is left of an attempt. Raises if something will not die."""
-    deadline, marker = time.monotonic() + KILL_WAIT, wrapper.marker(job_id, folder)
-    while (left := children.marked(marker)) or children.is_at_work(folder):
-        if time.monotonic() > deadline:
-            raise Failure("supervisor", f"Processes of {folder.name} outlive SIGKILL: {left}. Look at them with ps.")
-        with suppress(OSError):
-            os.symlink("yes", folder / "kill")
-        children.send(left, signal.SIGKILL)
-        time.sleep(TICK)
 
 
 class ProcessTask(Task):
@@ -105,5 +89,5 @@ class ProcessTask(Task):
         return {"address": "127.0.0.1", "endpoints": endpoints, "mounts": {}}
 
     def clear(self) -> None:
-        end_all(self.context.manifest.id, self.folder)
+        children.end_all(self.context.manifest.id, self.folder)
         super().clear()

@@ -2,23 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from ..._rules.errors import BLAME, Failure
-from ..._rules.jobs import endings, lines
-from ..._rules.jobs.model import slug
+from ..._rules.errors import BLAME
+from ..._rules.jobs import lines
+from ..._rules.jobs.slugs import slug
 from ..._rules.jobs.states import CONFIRMED, FAILED, LOST, RUNNING, STOP, VERDICT, Manifest, StepState
-from ..._rules.postmortem import Case
 from ..._world.job_store import RunFolder
-from .. import postmortem
 from ..node import Node
-from .attempt import Attempt
-from .conductor import open_context
-from .supplies import Supplies
-from .watchman import Watchman
 
 ABSENT = "absent"
 FAILURE_LINES = 20
@@ -40,15 +33,6 @@ def blank(name: str, status: str, msg: str) -> dict[str, Any]:
 
 def absent(name: str) -> dict[str, Any]:
     return blank(name, ABSENT, f"There is no job {name}.")
-
-
-def vanished(node: Node, name: str, memory: Mapping[str, Any]) -> dict[str, Any]:
-    """For a job whose folder is gone, from what the controller remembers of it."""
-    case = Case(memory.get("created_at"), None, memory.get("samples", ()), False, memory.get("gpus", ()), vanished=True)
-    found = postmortem.take(node, replace(case, paths=[str(node.state_dir)]))
-    result = blank(name, LOST, f"Job {name} is lost: its folder is gone from the host.")
-    known = {key: memory.get(key) for key in ("id", "created_at")}
-    return {**result, **known, "reason": "lost", "blame": BLAME["lost"], "has_run": True, "postmortem": found}
 
 
 def _failure_text(run: RunFolder, states: Mapping[str, StepState], msg: str) -> str:
@@ -92,42 +76,23 @@ def of_job(manifest: Manifest, run: RunFolder) -> dict[str, Any]:
     }
 
 
-def _losses(run: RunFolder) -> Sequence[tuple[str, str, dict[str, Any]]]:
-    """The steps that a new supervisor would find lost, each with why and a post-mortem."""
-    found: list[tuple[str, str, dict[str, Any]]] = []
-    context = open_context(run)
-    if context is None:
-        return []
-    context.only_looks = True
-    for step in context.job.steps:
-        state = context.steps[step.id]
-        if state.status != RUNNING:
-            continue
-        attempt = Attempt(context, Supplies(context), step, state.gpus)
-        end = attempt.task.poll()
-        if end is None or not end.started:
-            continue
-        ending = attempt.judge(end)
-        if ending.status == LOST and not endings.runs_again(step, attempt.body.program.restart, state, ending):
-            found.append((step.id, ending.msg, found[0][2] if found else Watchman(context).look(attempt.case(end))))
-    return found
+def as_it_is(manifest: Manifest, run: RunFolder) -> dict[str, Any]:
+    """For those who give it no new supervisor."""
+    stored = of_job(manifest, run)
+    if stored["status"] != RUNNING or stored["supervised"]:
+        return stored
+    from .foresight import foreseen
+
+    return foreseen(stored, run)
 
 
-def foreseen(report: Mapping[str, Any], run: RunFolder) -> dict[str, Any]:
-    """Without a supervisor the stored states may be stale, as after a reboot."""
-    losses: Sequence[tuple[str, str, dict[str, Any]]] = []
-    if report["status"] == RUNNING and not report["supervised"]:
-        with suppress(Failure):  # unknown is not gone
-            losses = _losses(run)
-    if not losses:
-        return dict(report)
-    lost = {step_id: {"status": LOST, "reason": "lost", "msg": msg, "ready": False} for step_id, msg, _found in losses}
-    return {
-        **report,
-        "status": LOST,
-        "reason": "lost",
-        "blame": BLAME["lost"],
-        "msg": f"Job {report['name']} is lost. {losses[0][1]}",
-        "steps": [{**step, **lost.get(step["id"], {})} for step in report["steps"]],
-        "postmortem": report["postmortem"] or losses[0][2],
-    }
+def vanished(node: Node, name: str, memory: Mapping[str, Any]) -> dict[str, Any]:
+    """For a job whose folder is gone, from what the controller remembers of it."""
+    from ..._rules.postmortem import Case
+    from .. import postmortem
+
+    case = Case(memory.get("created_at"), None, memory.get("samples", ()), False, memory.get("gpus", ()), vanished=True)
+    found = postmortem.take(node, replace(case, paths=[str(node.state_dir)]))
+    result = blank(name, LOST, f"Job {name} is lost: its folder is gone from the host.")
+    known = {key: memory.get(key) for key in ("id", "created_at")}
+    return {**result, **known, "reason": "lost", "blame": BLAME["lost"], "has_run": True, "postmortem": found}

@@ -72,7 +72,9 @@ class StepRun:
         """The pause before the next attempt, or None at the step's end."""
         attempt = None
         try:
-            uuids = gpus.named(self.context, self.step) if self.share is None else self.share
+            uuids = (
+                gpus.named(self.context.node, self.context.state.gpus, self.step) if self.share is None else self.share
+            )
             attempt = Attempt(self.context, self.supplies, self.step, uuids)
             return self._see_through(attempt) if attempt.begin() else 0.0
         except Failure as failure:

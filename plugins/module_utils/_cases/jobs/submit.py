@@ -17,7 +17,7 @@ from ..._rules.jobs.states import CONFIRMED, FAILED, RUNNING, VERDICT, Manifest,
 from ..._world import children, files, trees
 from ..._world.job_store import RunFolder
 from ..node import DEFAULTS, Node
-from . import control, report, survey
+from . import control, fitting, report
 
 
 class Submission:
@@ -64,7 +64,7 @@ class Submission:
         verb = "replace the one that is here" if manifest else "be started"
         result = report.blank(self.name, RUNNING, f"Job {self.name} would {verb}.")
         try:
-            free, demand = survey.require_fit(self.node, self.name, self.request, manifest), self.request.demand
+            free, demand = fitting.require_fit(self.node, self.name, self.request, manifest), self.request.demand
             result.update(fits=True, gpus=free[: demand.of(len(free)).count or None] if demand else [])
         except Failure as failure:
             result.update(fits=False)
@@ -74,7 +74,7 @@ class Submission:
 
     def _submit(self, manifest: Manifest | None, old: Mapping[str, Any] | None) -> dict[str, Any]:
         """All that can refuse comes before the old job is told to stop."""
-        survey.require_fit(self.node, self.name, self.request, manifest)
+        fitting.require_fit(self.node, self.name, self.request, manifest)
         archive = base64.b64decode(self.sent["archive"]) if self.sent.get("archive") else None
         with self.node.runs.program(self.sent["digest"], archive) as program:
             wants = {"archive": program is None, "files": self.args.get("files_digest") and not self.sent.get("files")}
@@ -86,12 +86,18 @@ class Submission:
         if manifest and old:
             control.settle(self.node, manifest, keep_data=old["has_run"])
         fresh, run = self._create(code)
-        if self.args.get("confirm", True) or fresh.run > 1:
+        confirmed = self.args.get("confirm", True) or fresh.run > 1
+        if confirmed:
             run.order(VERDICT, CONFIRMED)
         self.folder.commit(fresh)
         with files.explained(run.path):
             children.detach(run.program, "conduct", run.path, b"")
-        return {"changed": True, "diff": self._diff(manifest, old), **control.to_follow(fresh, cursor=0)}
+        # Whoever confirms it shows its events from the start.
+        return {
+            "changed": True,
+            "diff": self._diff(manifest, old),
+            **control.to_follow(fresh, cursor=0, shown=confirmed),
+        }
 
     def _create(self, program: bytes) -> tuple[Manifest, RunFolder]:
         job, number, salt = self.request.job, self.folder.next_run(), secrets.token_hex(16)

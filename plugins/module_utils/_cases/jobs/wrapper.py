@@ -24,17 +24,12 @@ LAST_WORDS = 2.0  # seconds for which the pipes are read once nothing of the ste
 EXIT_ROOM = 64 * 1024
 
 
-def marker(job_id: str, folder: Path) -> str:
-    """In the environment of all that an attempt starts."""
-    return f"GPUFLEET_TASK={job_id}/{folder.name}"
-
-
 class Wrapper:
     def __init__(self, folder: Path, request: Mapping[str, Any]) -> None:
         captures = {name: Capture(**raw) for name, raw in request["captures"].items()}
         self.folder = folder
         self.request = request
-        self.marker = marker(request["job_id"], folder)
+        self.marker = children.marker(request["job_id"], folder)
         self.scribe = Scribe(RunFolder(folder.parents[1]), folder, captures, request["secrets"], request["log_limit"])
         self.pipes = selectors.DefaultSelector()
         self.interrupted = False

@@ -14,7 +14,8 @@ from ..health import STEP_HEALTH_KEYS, Health, parse_health
 from ..resources import parse_resources
 from ..spec import LIMITS, Spec, build_spec, parse_environment, parse_restart, parse_words
 from . import tunnel
-from .model import JOB_MOUNT, PLAIN_ID, Body, Process
+from .model import JOB_MOUNT, Body, Process
+from .slugs import PLAIN_ID
 
 #: Long enough to write a checkpoint. It is only waited out by a step that ignores the signal.
 STOP_TIMEOUT = "2m"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from ..containers import Container
 from ..units import show_duration
 from .model import Job, Step
 from .states import FAILED, LOST, SKIPPED, STOPPED, SUCCEEDED, StepState
@@ -44,6 +45,13 @@ def was_cut_short(end: Exit, restarted: bool, engine_was_down: bool, terminated_
         or (restarted and at_shutdown)
         or (signalled and (restarted or engine_was_down))
     )
+
+
+def ended_with_engine(container: Container, engine_start: float | None, was_seen_running: bool) -> bool:
+    """Whether the engine stopped it on its way down. Its code may be 0 even so."""
+    if engine_start is None or engine_start <= (container.started_at or engine_start):
+        return False
+    return was_seen_running or (container.finished_at or 0) >= engine_start - SHUTDOWN
 
 
 def of_attempt(step: Step, state: StepState, end: Exit, cut_short: bool) -> Ending:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from ..errors import MASK
 
+LOG_LIMIT, MIN_LOG_LIMIT = "100MiB", 64 * 1024
 MAX_LINE = 64 * 1024  # a longer one is taken in pieces
 MIN_SECRET = 4  # masking anything shorter would garble a log, and hide nothing
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,20 +13,12 @@ from ..health import Health
 from ..resources import Resource
 from ..spec import Spec
 from .captures import Capture
+from .slugs import slug
 
 #: Where every container of a job sees the job's working folder.
 JOB_MOUNT = "/job"
 MAX_STEPS = 1000
-PLAIN_ID = re.compile(r"[a-zA-Z0-9][a-zA-Z0-9_-]{0,62}")
 _PUBLIC_HEADERS = ("accept", "content-type", "host", "user-agent")
-
-
-def slug(step_id: str) -> str:
-    """A name for files, containers and DNS."""
-    if PLAIN_ID.fullmatch(step_id):
-        return step_id
-    readable = re.sub(r"[^a-zA-Z0-9]+", "-", step_id).strip("-")[:50] or "step"
-    return f"{readable}-{hashlib.sha256(step_id.encode()).hexdigest()[:6]}"
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,9 @@ from ..errors import invalid
 from ..spec import VISIBILITY_VARIABLES
 from . import nosana_expose, nosana_resources, outputs
 from .bodies import check_mounts, parse_body
-from .model import Body, slug
+from .model import Body
 from .nosana_values import LATE, as_text, is_late, known
+from .slugs import slug
 
 ARG_KEYS = (
     *("image", "cmd", "entrypoint", "env", "work_dir", "gpu", "required_vram", "volumes", "aliases", "restart_policy"),
@@ -23,8 +24,13 @@ ARG_KEYS = (
 #: The job is planned by these, so they cannot wait for a result.
 _EARLY_KEYS = ("gpu", "required_vram", "volumes", "output", "private", "trusted_execution_env")
 _THEIRS = {
-    "command": "cmd", "workdir": "work_dir", "restart": "restart_policy", "auth": "authentication.docker",
-    "ports": "expose", "tunnel": "expose", "runtime": "trusted_execution_env",
+    "command": "cmd",
+    "workdir": "work_dir",
+    "restart": "restart_policy",
+    "auth": "authentication.docker",
+    "ports": "expose",
+    "tunnel": "expose",
+    "runtime": "trusted_execution_env",
 }
 _HUB_ALIAS = "registry.hub.docker.com"
 

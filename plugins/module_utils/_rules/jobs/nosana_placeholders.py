@@ -9,8 +9,9 @@ from typing import Any
 
 from ..errors import invalid
 from . import graph
-from .model import Facts, Job, Step, slug
+from .model import Facts, Job, Step
 from .nosana_values import LATE
+from .slugs import slug
 from .tunnel import Tunnel, public_address
 
 _OF_OP = re.compile(r"ops\.(.+?)\.(?:results\.(.+)|endpoint\.([0-9]{1,5})|host)")

@@ -15,7 +15,8 @@ from ..gpus import GPU_KEYS, parse_request
 from ..references import Reference, parse_mirrors
 from ..resources import parse_helper_images
 from ..spec import LIMITS, parse_environment
-from . import native, nosana, shares
+from . import native, shares
+from .lines import LOG_LIMIT, MIN_LOG_LIMIT
 from .model import Job
 from .tunnel import Tunnel, parse_tunnel
 
@@ -24,8 +25,6 @@ KEYS = (
     *("definition", "secret_env", "tunnel", "files_digest", *GPU_KEYS, *LIMITS),
     *("mirrors", "helper_images", "pull_attempts", "confirm_timeout", "log_limit", "endpoint_host"),
 )
-LOG_LIMIT = "100MiB"
-MIN_LOG_LIMIT = 64 * 1024
 
 _SECRET_KEYS = (
     *("secret_env", "password", "token", "secret_access_key", "session_token"),
@@ -79,7 +78,11 @@ def _secrets(value: object, inside: bool = False) -> Iterator[str]:
 
 def _job(document: Mapping[str, Any], settings: Mapping[str, Any]) -> Job:
     try:
-        return (nosana.parse if "ops" in document else native.parse)(document, settings)
+        if "ops" not in document:
+            return native.parse(document, settings)
+        from . import nosana  # a host compiles what it imports, in every call
+
+        return nosana.parse(document, settings)
     except Failure as failure:  # a message may quote a value that a secret was pasted into
         secrets = [secret for secret in (*_secrets(document), *settings["secret_env"].values()) if len(secret) >= 4]
         raise Failure(failure.reason, scrub(failure.message, secrets)) from None
