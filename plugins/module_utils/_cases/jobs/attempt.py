@@ -16,7 +16,7 @@ from ..._rules.jobs.model import Step
 from ..._rules.jobs.states import PENDING, RUNNING, StepState
 from ..._rules.postmortem import Case
 from ..._rules.units import show_duration
-from . import casting, gpus
+from . import casting, gpus, leftovers
 from .checkup import Checkup
 from .context import TICK, Context, Halt, epoch
 from .crew import Crew
@@ -84,11 +84,18 @@ class Attempt:
                     self.engine_was_down = True
             time.sleep(1)
 
+    def _clear_earlier(self) -> None:
+        """What an earlier attempt could not remove must not run beside this one."""
+        context, own = self.context, self.step.slug
+        if failures := leftovers.clear_tasks(context.node, context.run, context.manifest.id, lambda x, _: x == own):
+            raise failures[0]
+
     def begin(self) -> bool:
         """False if an adopted attempt had never started. Raises only if nothing has run."""
         refusal = None
         if not self.is_adopted:
             try:
+                self._clear_earlier()
                 gpus.ensure(self.context.node, self.context.manifest, self.start.gpus)
                 self.crew.start(self.start)
             except Failure as failure:

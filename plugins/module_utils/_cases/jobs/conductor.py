@@ -72,8 +72,12 @@ class Conductor:
     def _adopt(self) -> None:
         context = self.context
         running = [step for step in context.job.steps if context.steps[step.id].status == RUNNING]
-        handles = {str(context.steps[step.id].handle) for step in running}
-        for failure in leftovers.clear_tasks(context.node, context.run, context.manifest.id, handles):
+        handles = {context.steps[step.id].handle for step in running}
+
+        def is_left_over(slug: str, token: str) -> bool:
+            return f"{slug}.{token}" not in handles
+
+        for failure in leftovers.clear_tasks(context.node, context.run, context.manifest.id, is_left_over):
             context.say(f"A leftover could not be removed yet: {failure.message}")
         for step in running:
             context.steps[step.id] = replace(context.steps[step.id], ready=False)  # until it is seen again

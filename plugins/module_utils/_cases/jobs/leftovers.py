@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from functools import partial
 
 from ..._rules.containers import Record
@@ -13,12 +13,6 @@ from ..._world.job_store import RunFolder
 from ..._world.ledger import NetworkRecord
 from .. import leasing, tracking
 from ..node import Node
-
-
-def _is_kept(task_name: str, handles: Collection[str]) -> bool:
-    """A handle is ``step.token``, and stands for that attempt's sidecars too."""
-    parts = task_name.split(".")
-    return f"{parts[0]}.{parts[-1]}" in handles
 
 
 def remove_container(node: Node, record: Record) -> None:
@@ -35,10 +29,14 @@ def _each(removals: list[Callable[[], None]]) -> list[Failure]:
     return failures
 
 
-def clear_tasks(node: Node, run: RunFolder, job_id: str, handles: Collection[str] = ()) -> list[Failure]:
-    """All but those of the attempts that ``handles`` name."""
-    records = [x for x in node.ledger.records() if x.job == job_id and not _is_kept(x.name.partition(".")[2], handles)]
-    folders = [folder for folder in run.attempts.glob("*") if not _is_kept(folder.name, handles)]
+def clear_tasks(node: Node, run: RunFolder, job_id: str, chosen: Callable[[str, str], bool]) -> list[Failure]:
+    """``chosen`` gets a step's slug and an attempt's token, which its sidecars share."""
+
+    def goes(task_name: str) -> bool:
+        return chosen(task_name.partition(".")[0], task_name.rpartition(".")[2])
+
+    records = [x for x in node.ledger.records() if x.job == job_id and goes(x.name.partition(".")[2])]
+    folders = [folder for folder in run.attempts.glob("*") if goes(folder.name)]
     removals: list[Callable[[], None]] = [partial(remove_container, node, record) for record in records]
     failures = _each([*removals, *(partial(children.end_all, job_id, folder) for folder in folders)])
     for folder in folders if not failures else ():
@@ -56,7 +54,7 @@ def remove_network(node: Node, record: NetworkRecord) -> None:
 
 def clear_job(node: Node, run: RunFolder, job_id: str) -> list[Failure]:
     """A container that stays keeps its own hold on its GPUs."""
-    failures = clear_tasks(node, run, job_id)
+    failures = clear_tasks(node, run, job_id, lambda _step, _token: True)
     removals: list[Callable[[], None]] = [
         partial(remove_network, node, x) for x in node.ledger.networks() if x.job == job_id
     ]
