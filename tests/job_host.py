@@ -39,7 +39,8 @@ class JobHost:
     def call(self, args, is_poll):
         self.before_call(args)
         try:
-            return json.loads(json.dumps(dispatch.perform(open_node(args), {"state": "started", **args}, self.check)))
+            result = dispatch.perform(open_node(args), {"state": "started", **args}, self.check)
+            return json.loads(json.dumps(result, ensure_ascii=False).encode())  # as strict as Ansible
         except Failure as failure:
             return failure.as_result()
 
@@ -59,11 +60,11 @@ class JobHost:
         """The module's result. `top` has the definition's other keys."""
         self.check = check
         args, bundle = {**self.options, "name": name, **args}, None
-        if steps:
-            args["definition"] = json.dumps({"steps": steps, **(top or {})})
-            bundle = Bundle(request.parse(args).job.files, lambda path: self.folder / path, None)
-            args["files_digest"] = bundle.digest()
         try:
+            if steps:
+                args["definition"] = json.dumps({"steps": steps, **(top or {})})
+                bundle = Bundle(request.parse(args).job.files, lambda path: self.folder / path, None)
+                args["files_digest"] = bundle.digest()
             return JobTask(self, args, bundle, self.folder / "out" / name, "here").run(check)
         except Failure as failure:
             return failure.as_result()

@@ -49,7 +49,13 @@ options:
   force:
     description:
       - Kill running steps without time to checkpoint, and let O(state=absent) remove a running job.
-      - With O(replace), run the job anew even if its definition is the same.
+      - With O(replace), run a job that has ended anew even if its definition is the same.
+    type: bool
+    default: false
+  resume:
+    description:
+      - With the same definition, go on with a job that was stopped, has failed or is lost.
+      - Steps that succeeded keep their results and do not run again, unless they serve or come after one that does.
     type: bool
     default: false
   fetch:
@@ -244,11 +250,11 @@ postmortem:
   type: dict
 output_dir:
   description: The job's folder on the controller.
-  returned: with O(output_dir)
+  returned: when files were fetched
   type: str
 fetched:
   description: How many files were brought into it.
-  returned: with O(output_dir)
+  returned: when files were fetched
   type: int
 fits:
   description: Whether the host could take the job now. If not, a warning says why.
@@ -274,6 +280,7 @@ def main() -> None:
             "state": {"type": "str", "default": "started", "choices": list(STATES)},
             "wait": {"type": "raw"},
             "replace": {"type": "bool", "default": False},
+            "resume": {"type": "bool", "default": False},
             "force": {"type": "bool", "default": False},
             "fetch": {"type": "raw", "default": "auto"},
             "confirm": {"type": "bool", "default": True},

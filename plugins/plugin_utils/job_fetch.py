@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import io
+import json
 import os
 import tempfile
 import time
@@ -79,7 +80,7 @@ class Fetch:
         """How many files were fetched. Raises OSError for the controller's disk."""
         listing = self.line.ask("list", {"what": what})
         self.problems += listing.get("problems", ())
-        files = [_File(entry, self.folder / entry["name"]) for entry in listing["entries"]]
+        files = [_File(entry, self.folder / entry["name"]) for entry in json.loads(listing["entries"])]
         wanted = {file for file in files if _is_safe(file.entry["name"]) and not file.is_here}
         pieces = [_Piece(file, at, 0, part[2]) for file in files for at, part in enumerate(file.entry["parts"])]
         if listing.get("parcel"):
@@ -152,7 +153,7 @@ class Fetch:
         """Half a checkpoint must not take the place of a whole one."""
         if file.problem or file.has_changed:
             file.problem = file.problem or "it changed while it was read; fetch it again"
-            self.problems.append(f"{file.entry['name']}: {file.problem}")
+            self.problems.append(f"{file.entry['name']}: {file.problem}".encode(errors="backslashreplace").decode())
             file.draft.unlink()
             return
         file.draft.chmod(file.entry["mode"] & 0o755 | 0o600)

@@ -117,7 +117,8 @@ class JobTask:
             message = f"Cannot write {error.filename or self.folder}: {error.strerror}. All is still on the host."
             result.update(Failure("invalid", f"{result['msg']}\n{message} Mend that, and fetch by name.").as_result())
             return
-        result.update(output_dir=str(self.folder), fetched=fetched)
+        if what or self.has_tunnels:
+            result.update(output_dir=str(self.folder), fetched=fetched)
         self.warnings += [f"Not fetched: {problem}" for problem in fetch.problems]
 
     def run(self, check: bool) -> dict[str, Any]:
@@ -131,4 +132,7 @@ class JobTask:
         bad = (FAILED, LOST, STOPPED) if was_running else (FAILED, LOST)
         if self.state in ("started", "confirmed") and result.get("status") in bad:
             result["failed"] = True
+        elif self.until == "ready" and self.state in ("started", "confirmed"):
+            for step in [step for step in result.get("steps", ()) if step["status"] in bad][:1]:
+                result.update(Failure(step["reason"], f"{step['msg']} {result['msg']}").as_result())
         return {**result, "warnings": self.warnings} if self.warnings else result

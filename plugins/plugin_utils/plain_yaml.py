@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any
 
 import yaml  # type: ignore[import-untyped]
@@ -63,8 +64,7 @@ class _Builder:
             raise invalid(TOO_MANY)
 
     def _children(self) -> Iterator[Any]:
-        while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
-            yield event
+        return takewhile(lambda event: not isinstance(event, yaml.CollectionEndEvent), self.events)
 
     def _merged(self, value: object, key: Any) -> dict[str, Any]:
         merged: dict[str, Any] = {}

@@ -28,7 +28,7 @@ def test_steps_share_a_network_volumes_and_gpus(ansible, any_engine, image):
     show = "echo gpus=$NVIDIA_VISIBLE_DEVICES"
     definition = {
         "volumes": ["data:/data"],
-        "outputs": ["*.txt", "/data/kept", "/tmp/inner", "missing"],
+        "outputs": ["*.txt", "/data/kept", "/tmp/inner", "made", "missing"],
         "steps": [
             {"id": "web", "ports": ["8080"], "health": {"path": "/", "expect": "web:1"}, "aliases": ["www"]}
             | {"stops_with": ["left", "right", "host"]},
@@ -36,8 +36,9 @@ def test_steps_share_a_network_volumes_and_gpus(ansible, any_engine, image):
             | {"script": f"{show}; wget -qO- www:8080; touch left; {hold('right')}; echo one >/data/kept"},
             {"id": "right", "needs_ready": ["web"], "results": {"gpus": "gpus=(.*)"}, **gpus}
             | {"script": f"{show}; wget -qO- %%steps.web.host%%:8080 >page.txt; touch right; {hold('left')}"},
-            {"id": "last", "needs": ["left", "right"], "env": {"PAGE": "%%steps.left.results.page%%"}}
+            {"id": "last", "needs": ["first", "left", "right"], "env": {"PAGE": "%%steps.left.results.page%%"}}
             | {"script": 'mkdir -p /tmp/inner; echo "$PAGE $(cat /data/kept)" >/tmp/inner/file; printf "no end"'},
+            {"id": "first", "command": ["sh", "-c", "mkdir /tmp/inner; echo first | tee made >/tmp/inner/file"]},
         ],
     }
     for step in definition["steps"]:
@@ -57,6 +58,9 @@ def test_steps_share_a_network_volumes_and_gpus(ansible, any_engine, image):
         "no end\n",
         "web:1\n",
     ]
+    assert [ansible.fetched("net", path) for path in ("outputs/made", "outputs.first/tmp/inner/file")] == [
+        "first\n"
+    ] * 2
     assert "Not fetched: missing: no such file" in result["output"]
     assert (any_engine.is_idle(), len(any_engine.volumes())) == (True, 1)
 
@@ -113,11 +117,16 @@ def test_a_frozen_pull_moves_the_job_and_its_data_draws_it_back(ansible, lab, im
 
 
 def test_a_job_by_name_from_start_to_removal(ansible, image, one):
-    train = f"trap 'sleep 1; echo saved >>checkpoint; exit 0' TERM; echo started | tee -a checkpoint; {hold('never')}"
+    train = f"trap 'sleep 1; echo saved; exit 0' TERM; echo started; {hold('never')}"
     (ansible.folder / "train.sh").write_text(train)
     steps = [
         {"id": "web", "image": image.ref, "ports": ["8080"], "health": {"path": "/"}},
-        {"id": "train", "image": image.ref, "script": "sh train.sh; echo not reached", "needs_ready": ["web"]},
+        {
+            "id": "train",
+            "image": image.ref,
+            "script": "sh train.sh | tee checkpoint; echo not reached",
+            "needs_ready": ["web"],
+        },
     ]
     job = {"gpu_count": 1, "files": ["train.sh"], "outputs": ["checkpoint"], "steps": steps}
     (ansible.folder / "tune.json").write_text(json.dumps(job), encoding="utf-16")

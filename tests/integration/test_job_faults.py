@@ -130,16 +130,59 @@ def test_a_silent_engine_ends_nothing(ansible, lab, three):
     assert (result["status"], ansible.fetched("tune", "logs/two.log")) == ("succeeded", "before\nafter n=2\n")
 
 
-def test_a_step_that_checkpoints_as_docker_restarts_has_not_succeeded(ansible, one, image):
-    train = f"cd /job; trap 'echo saved >>runs; exit 0' TERM; echo two >>runs; {HOLD}"
-    step = {"id": "two", "image": image.ref, "command": ["sh", "-c", train], "retries": 1}
+def test_an_exit_with_0_is_a_finish_only_if_nobody_stopped_the_step(ansible, one, image):
+    """A docker stop, then a restart of Docker, and last a finish that no supervisor sees before another restart."""
+    train = f"cd /job; trap 'echo saved >>runs; exit 0' TERM; echo begun >>runs; {HOLD}"
+    step = {"id": "train", "image": image.ref, "command": ["sh", "-c", train], "retries": 9}
     ansible.module(one.node, "job", name="tune", definition={"steps": [step]})
-    reach_two(one)
+
+    def has_begun(times):
+        until(lambda: one.job_file("tune", "runs").count("begun") == times)
+
+    has_begun(1)
+    one.docker(f"stop {next(iter(one.containers()))}")
+    has_begun(2)
     one.node.stop_engine()
+    one.node.start_engine()
+    has_begun(3)
+    one.kill_conductor("tune")
     one.put_job_file("tune", "go")
+    until(lambda: "exited" in one.containers().values())
+    one.node.stop_engine()
     one.node.start_engine()
     result = ansible.module(one.node, "job", name="tune", wait=True)
-    assert (result["status"], one.job_file("tune", "runs")) == ("succeeded", "two\nsaved\ntwo\n")
+    assert (result["status"], one.job_file("tune", "runs")) == ("succeeded", "begun\nsaved\n" * 2 + "begun\n")
+
+
+def test_an_output_that_does_not_fit_keeps_its_container_until_it_does(ansible, one, image):
+    one.node.run(f"mkdir -p {STATE} && mount -t tmpfs -o size=8m tmpfs {STATE}")
+    step = {"id": "train", "image": image.ref, "command": "dd if=/dev/urandom of=/model bs=1M count=10"}
+    job = {"definition": {"steps": [step], "outputs": ["/model"]}, "output_dir": "back"}
+    run = ansible.start_module(one.node, "job", name="big", wait=True, **job)
+    until(lambda: "could not be copied" in run.output)
+    assert list(one.containers().values()) == ["exited"]
+    one.node.run(f"mount -o remount,size=32m {STATE}")
+    assert (run.wait().rc, (ansible.folder / "back/big/outputs/model").stat().st_size) == (0, 10 * 1024**2)
+
+
+def test_data_outlasts_replacements_and_false_starts(ansible, one, image):
+    def job(*steps, **more):
+        definition = {"steps": steps, "volumes": ["data:/data"], "outputs": ["/data", "/out"]}
+        return {
+            "gpufleet.core.job": {"name": "tune", "definition": definition, "wait": True, **more},
+            "ignore_errors": True,
+        }
+
+    write = {"id": "write", "image": image.ref, "script": "echo model | tee /data/model >/out"}
+    typo = {**write, "image": f"{image.ref}-typo"}
+    forget = {"ansible.builtin.command": f"mv {one.job_folder('tune')} {STATE}/aside"}
+    read = {"id": "read", "image": image.ref, "command": "cat /data/model"}
+    tasks = [job(write), job(typo, replace=True, output_dir="gpufleet-jobs"), forget, job(typo), job(read)]
+    results = ansible.start_tasks(one.node, tasks).wait().outcome["results"]
+    assert [result["ok"] for result in results] == [True, False, True, False, True]
+    assert [ansible.fetched("tune", path) for path in ("outputs/data/model", "earlier/1/outputs/out")] == [
+        "model\n"
+    ] * 2
 
 
 def test_a_full_disk_is_named_and_the_outcome_is_kept(ansible, one):

@@ -41,6 +41,42 @@ def test_the_same_definition_attaches_and_a_changed_one_needs_replace(jobs):
     assert jobs.run(other, replace=True, force=True)["run"] == 3
 
 
+def test_a_replacement_never_lets_go_of_the_gpus(jobs, set_gpus):
+    uuids, seen = set_gpus(2), []
+    start_three(jobs, top={"gpu_count": 2})
+    jobs.before_call = lambda args: seen.append(uuids[0] in jobs.leases())
+    jobs.job({"id": "next", "command": "sleep 600"}, top={"gpu_count": 1}, replace=True)
+    assert (set(seen), list(jobs.leases())) == ({True}, uuids[:1])
+
+
+def test_resume_runs_only_what_is_left_and_attaches_to_a_running_job(jobs):
+    steps = [
+        {"id": "count", "script": "echo count >>runs; echo n=2", "results": {"n": "n=(.)"}},
+        {
+            "id": "service",
+            "script": "echo service >>runs; touch up; sleep 600",
+            "needs": ["count"],
+            "stops_with": ["work"],
+        },
+        {"id": "work", "needs_ready": ["service"], "script": f"{hold('up')}; rm up; [ -e mended ]; {hold('go')}"},
+        {"id": "tidy", "after": ["work"], "script": "echo tidy %%steps.count.results.n%% >>runs"},
+    ]
+    assert jobs.run(*steps)["status"] == "failed"
+    assert "from its definition" in jobs.job(resume=True)["msg"]
+    jobs.file("mended").touch()
+    assert [jobs.job(*steps, resume=True)["changed"] for _twice in range(2)] == [True, False]
+    assert not jobs.job(*steps, replace=True, force=True)["changed"]
+    jobs.file("go").touch()
+    assert (jobs.run()["status"], jobs.fetched("logs/count.log")) == ("succeeded", "n=2\n")
+    assert jobs.file("runs").read_text().splitlines() == ["count", *["service", "tidy 2"] * 2]
+    assert not jobs.job(*steps, resume=True)["changed"]
+
+
+def test_a_file_name_that_is_not_utf8_is_fetched(jobs):
+    jobs.run({"id": "odd", "script": "mkdir out; echo x >$(printf 'out/caf\\351')"}, top={"outputs": ["out"]})
+    assert jobs.fetched("outputs/out/caf\udce9") == "x\n"
+
+
 def test_only_force_removes_a_running_job(jobs, set_gpus):
     set_gpus(1)
     start_three(jobs, top={"gpu_count": 1})

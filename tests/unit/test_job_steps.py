@@ -71,6 +71,27 @@ def test_a_timeout_signals_the_whole_step_and_waits_for_its_checkpoint(jobs):
     assert (result["reason"], jobs.fetched("logs/long.log")) == ("overtime", "saved\n")
 
 
+TRAINER = """
+import pathlib, signal, subprocess, sys, time
+worker = subprocess.Popen(["sleep", "600"])
+def save(*_):
+    time.sleep(1)
+    print("saved; the worker is", "alive" if worker.poll() is None else "dead")
+    sys.exit(1)
+signal.signal(signal.SIGTERM, save)
+pathlib.Path("up").touch()
+time.sleep(600)
+"""
+
+
+def test_a_stop_spares_a_trainers_workers_and_its_tee(jobs):
+    step = {"id": "train", "script": f"{sys.executable} train.py | tee train.log"}
+    jobs.job(step, top={"files": [{"dest": "train.py", "content": TRAINER}]})
+    until(jobs.file("up").exists)
+    jobs.job(state="stopped")
+    assert (jobs.file("train.log").read_text(), jobs.step_pids()) == ("saved; the worker is alive\n", [])
+
+
 def test_a_step_that_ignores_a_stop_is_killed_and_nothing_outlives_a_step(jobs):
     steps = [
         {"id": "daemon", "script": "setsid sleep 600 & env -i sleep 600 & echo $! >pid"},
@@ -104,6 +125,13 @@ def test_a_service_that_is_never_healthy_fails_at_its_limit(jobs, server):
     result = jobs.run({**server, "startup_timeout": 2}, {"id": "client", "needs_ready": ["server"], "command": "true"})
     assert (result["reason"], by_id(result)["client"]) == ("unhealthy", "skipped")
     assert "(startup_timeout): POST / answered 503." in result["msg"]
+
+
+def test_a_service_that_exits_before_it_is_ready_fails_and_ends_a_wait_for_that(jobs, server):
+    client = {"id": "client", "needs_ready": ["server"], "command": "true"}
+    result = jobs.job({**server, "command": "true"}, client, {"id": "other", "command": "sleep 600"}, wait="ready")
+    assert (result["failed"], result["reason"], result["status"]) == (True, "unhealthy", "running")
+    until(lambda: by_id(jobs.info())["client"] == "skipped")
 
 
 def test_continuous_checks_end_a_step_that_falls_ill(jobs, server):
@@ -141,6 +169,18 @@ def test_steps_take_turns_on_too_few_gpus(jobs, set_gpus):
     set_gpus(1)
     result = jobs.run(*(gpu_step(name, "mkdir mine; sleep 0.3; rmdir mine", gpu_count=1) for name in "abc"))
     assert result["status"] == "succeeded"
+
+
+def test_services_leave_room_for_the_steps_that_they_serve(jobs, set_gpus):
+    set_gpus(2)
+    servers = [gpu_step(f"s{n}", "sleep 600", gpu_count=1, stops_with=[f"c{n}"]) for n in (1, 2)]
+    clients = [gpu_step(f"c{n}", gpu_count=1, needs_ready=[f"s{n}"]) for n in (1, 2)]
+    assert set(by_id(jobs.run(*servers, *clients)).values()) == {"succeeded"}
+
+
+def test_services_that_wait_for_each_other_are_a_cycle(jobs):
+    edges = {"db": {"stops_with": ["api"]}, "api": {"stops_with": ["test"]}, "test": {"after": ["db"]}}
+    assert "in a cycle" in jobs.job(*({"id": name, "command": "true", **edge} for name, edge in edges.items()))["msg"]
 
 
 def test_a_step_that_a_service_starves_fails_and_does_not_hang(jobs, set_gpus):

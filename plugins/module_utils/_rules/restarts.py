@@ -7,7 +7,7 @@ from .units import show_duration
 from .vitals import Vitals
 
 LONGEST_REBOOT = 1800.0
-_RESUME = "Run the job again. A step with retries starts over by itself, and should resume from a checkpoint."
+_RESUME = "Run the job again with resume. A step with retries starts over by itself, and should load its checkpoint."
 
 
 def _witnesses(scene: Scene, began: float | None) -> list[Vitals]:

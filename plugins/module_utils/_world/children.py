@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -81,3 +82,22 @@ def end_all(job_id: str, folder: Path) -> None:
             os.symlink("yes", folder / "kill")
         send(left, signal.SIGKILL)
         time.sleep(0.05)
+
+
+def _is_shell(pid: int) -> bool:
+    with suppress(OSError):
+        return any(os.path.samefile(f"/proc/{pid}/exe", x) for x in ("/bin/sh", "/bin/bash") if os.path.exists(x))
+    return False
+
+
+def whom_to_tell(pids: Collection[int], first: bool) -> list[int]:
+    """Which of a step's processes get SIGTERM now.
+
+    Those with no parent among them, and at ``first`` what their shells run. A program's workers are its own to end,
+    and a ``tee`` behind it must last while it checkpoints.
+    """
+    parents = {pid: proc.parent(pid) for pid in pids}
+    chosen = [pid for pid in pids if parents[pid] not in pids]
+    for pid in chosen if first else ():
+        chosen += [child for child in pids if parents[child] == pid] if _is_shell(pid) else []
+    return [pid for pid in chosen if proc.heeds(pid, signal.SIGTERM) or not proc.reads_a_pipe(pid)]

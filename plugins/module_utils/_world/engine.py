@@ -24,7 +24,6 @@ from .._rules.errors import Failure
 from .._rules.references import Auth, Reference
 from .._rules.units import show_duration
 from . import engine_socket
-from .engine_socket import Stream
 from .pull_stream import PullStream
 
 NEWEST_API = (1, 47)
@@ -216,7 +215,9 @@ class Engine:
             return f"(no log: {error.message})"
         return str(raw.decode(errors="replace"))
 
-    def stream(self, container_id: str, what: str, **query: object) -> AbstractContextManager[Stream | None]:
+    def stream(
+        self, container_id: str, what: str, **query: object
+    ) -> AbstractContextManager[engine_socket.Stream | None]:
         """A container's ``logs`` or ``archive``. None if it, or the path in it, is not there."""
         path = f"/v{self._api_version}/containers/{container_id}/{what}?{urlencode(query)}"
         return engine_socket.get(self.docker_host, path, self.timeout, f"read the {what} of {container_id[:12]}")

@@ -6,14 +6,15 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BufferedReader
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from .._rules.errors import Failure
 
 MAX_LINE = 64 * 1024
 
-Stream = tuple[socket.socket, "BufferedReader[Any]"]
+if TYPE_CHECKING:
+    Stream = tuple[socket.socket, BufferedReader[Any]]
 
 
 def connect(docker_host: str, timeout: float) -> socket.socket:

@@ -7,8 +7,9 @@ import fcntl
 import hashlib
 import os
 import struct
+import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -16,6 +17,8 @@ from .._rules.errors import Failure
 from .._rules.eviction import Disk
 
 LOCK_TIMEOUT = 30.0
+FULL = (errno.ENOSPC, errno.EDQUOT)
+FLUSH_TIMEOUT = 120.0
 STATE_ADVICE = "Use become, or choose a tenant or state_dir that belongs to this user."
 
 
@@ -25,7 +28,7 @@ def explained(path: Path, advice: str = STATE_ADVICE) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if error.errno in FULL:
             raise full_disk(path) from error
         hint = f" {advice}" if isinstance(error, PermissionError) else ""
         raise Failure("store", f"Cannot use {path}: {error.strerror}.{hint}") from error
@@ -157,3 +160,19 @@ def tree_size(path: str, seconds: float = 5.0) -> int:
             with suppress(OSError):
                 total += os.lstat(os.path.join(folder, name)).st_size
     return total
+
+
+def flush(paths: Sequence[str]) -> None:
+    """Write out what is cached of the file systems that hold these paths. Best effort, and with a time limit."""
+
+    def write_out() -> None:
+        with suppress(OSError, ImportError, AttributeError):
+            import ctypes
+
+            for path in {os.stat(path).st_dev: path for path in paths if os.path.isdir(path)}.values():
+                with opened(Path(path), os.O_RDONLY) as descriptor:
+                    ctypes.CDLL(None).syncfs(descriptor)
+
+    thread = threading.Thread(target=write_out, daemon=True)
+    thread.start()
+    thread.join(FLUSH_TIMEOUT)

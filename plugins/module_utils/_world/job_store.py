@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import errno
 import json
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, fields
 from itertools import count
@@ -76,7 +75,7 @@ class RunFolder:
             try:
                 files.replace_file(path, content, 0o600)
             except OSError as error:
-                if not vital or error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                if not vital or error.errno not in files.FULL:
                     raise
                 spare = self.path / "spare"
                 os.truncate(spare, max(0, spare.stat().st_size - len(content) - 16384))
@@ -106,6 +105,16 @@ class RunFolder:
 
     def save_step(self, step_id: str, state: StepState) -> None:
         self.write(f"steps/{slug(step_id)}", asdict(state), vital=True)
+
+    def take_over(self, earlier: RunFolder, step_ids: Iterable[str]) -> None:
+        """Count these steps of an earlier run as this one's, with their logs and copies."""
+        for step_id in step_ids:
+            self.save_step(step_id, earlier.step(step_id))
+            for name in (f"logs/{slug(step_id)}", f"copies/{slug(step_id)}"):
+                with files.explained(self.path):
+                    if (earlier.path / name).exists():
+                        target = os.path.relpath((earlier.path / name).resolve(), (self.path / name).parent.resolve())
+                        os.symlink(target, self.path / name)
 
     def order(self, name: str, value: str = "yes") -> str:
         """The first order of a name stands, and is returned. It is a link, which needs no room on the disk."""

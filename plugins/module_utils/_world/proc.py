@@ -87,3 +87,15 @@ def heeds(pid: int, number: int) -> bool:
         return True
     masks = [int(line.split()[1], 16) for line in lines if line.startswith(("SigBlk:", "SigIgn:", "SigCgt:"))]
     return not masks or any(mask >> (number - 1) & 1 for mask in masks)
+
+
+def parent(pid: int) -> int | None:
+    stat = _stat(pid)
+    return int(stat[_PARENT]) if stat else None
+
+
+def reads_a_pipe(pid: int) -> bool:
+    try:
+        return os.readlink(f"/proc/{pid}/fd/0").startswith("pipe:")
+    except OSError:
+        return False

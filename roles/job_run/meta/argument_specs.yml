@@ -38,8 +38,12 @@ argument_specs:
         description: Let a changed definition take the place of the job of this name.
         type: bool
         default: false
+      gpufleet_resume:
+        description: Go on with a job that was stopped, has failed or is lost, from the steps that did not succeed.
+        type: bool
+        default: false
       gpufleet_force:
-        description: Kill without time to checkpoint, remove a running job, or with C(gpufleet_replace) run the same job anew.
+        description: Kill without time to checkpoint, remove a running job, or with C(gpufleet_replace) run an ended job anew.
         type: bool
         default: false
       gpufleet_secret_env:

@@ -1,7 +1,7 @@
 ---
 - name: Check the request  # noqa: run-once[task]
   ansible.builtin.set_fact:
-    _job_run: "{{ _job_run_request | gpufleet.core.job_placement('begin') }}"
+    _job_run_plan: "{{ _job_run_request | gpufleet.core.job_placement('begin') }}"
   vars:
     _job_run_request:
       name: "{{ gpufleet_job_name | default('') }}"
@@ -17,27 +17,27 @@
 
 - name: Find or place the job
   ansible.builtin.include_tasks: round.yml
-  when: not _job_run.done
+  when: not _job_run_plan.done
 
 - name: Keep the result  # noqa: run-once[task] var-naming[no-role-prefix]
   ansible.builtin.set_fact:
-    gpufleet_result: "{{ _job_run.report }}"
+    gpufleet_result: "{{ _job_run_plan.report }}"
   run_once: true
 
 - name: Publish the result  # noqa: run-once[task]
   ansible.builtin.set_stats:
     data:
-      gpufleet_result: "{{ _job_run.report }}"
+      gpufleet_result: "{{ _job_run_plan.report }}"
     aggregate: false
   run_once: true
 
 - name: Report  # noqa: run-once[task]
   ansible.builtin.debug:
-    msg: "{{ _job_run.notes + _job_run.warnings + _job_run.msg.splitlines() }}"
+    msg: "{{ _job_run_plan.notes + _job_run_plan.warnings + _job_run_plan.msg.splitlines() }}"
   run_once: true
 
 - name: Stop, as the job is not as asked  # noqa: run-once[task]
   ansible.builtin.fail:
-    msg: "{{ _job_run.msg }}"
-  when: _job_run.reason is not none
+    msg: "{{ _job_run_plan.msg }}"
+  when: _job_run_plan.reason is not none
   run_once: true

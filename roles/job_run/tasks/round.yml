@@ -30,16 +30,17 @@
 
 - name: Decide  # noqa: run-once[task]
   ansible.builtin.set_fact:
-    _job_run: "{{ _job_run | gpufleet.core.job_placement('surveyed', _job_run_answers) }}"
+    _job_run_plan: "{{ _job_run_plan | gpufleet.core.job_placement('surveyed', _job_run_answers) }}"
   run_once: true
 
-- name: "Act: {{ _job_run.title }}"
+- name: "Act: {{ _job_run_plan.title }}"
   gpufleet.core.job:
-    state: "{{ _job_run.state }}"
-    confirm: "{{ _job_run.confirm }}"
+    state: "{{ _job_run_plan.state }}"
+    confirm: "{{ _job_run_plan.confirm }}"
     wait: "{{ gpufleet_wait | default(true) }}"
     fetch: "{{ gpufleet_fetch | default(omit) }}"
     replace: "{{ gpufleet_replace | default(omit) }}"
+    resume: "{{ gpufleet_resume | default(omit) }}"
     force: "{{ gpufleet_force | default(omit) }}"
     helper_images: "{{ gpufleet_helper_images | default(omit) }}"
     log_limit: "{{ gpufleet_log_limit | default(omit) }}"
@@ -50,17 +51,17 @@
     reconnect_timeout: "{{ gpufleet_reconnect_timeout | default(omit) }}"
     endpoint_host: "{{ gpufleet_endpoint_host | default(omit) }}"
     <<: *job
-  when: inventory_hostname in _job_run.hosts
+  when: inventory_hostname in _job_run_plan.hosts
   register: _job_run_answer
   ignore_unreachable: true
   ignore_errors: true
 
 - name: Note the outcome  # noqa: run-once[task]
   ansible.builtin.set_fact:
-    _job_run: "{{ _job_run | gpufleet.core.job_placement('stepped', _job_run_answers) }}"
-  when: not _job_run.done
+    _job_run_plan: "{{ _job_run_plan | gpufleet.core.job_placement('stepped', _job_run_answers) }}"
+  when: not _job_run_plan.done
   run_once: true
 
 - name: Go another round
   ansible.builtin.include_tasks: round.yml
-  when: not _job_run.done
+  when: not _job_run_plan.done

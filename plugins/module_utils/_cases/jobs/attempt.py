@@ -16,6 +16,7 @@ from ..._rules.jobs.model import Step
 from ..._rules.jobs.states import PENDING, RUNNING, StepState
 from ..._rules.postmortem import Case
 from ..._rules.units import show_duration
+from ..._world import files
 from . import casting, gpus, leftovers
 from .checkup import Checkup
 from .context import TICK, Context, Halt, epoch
@@ -137,12 +138,13 @@ class Attempt:
         context, step = self.context, self.step
         with closing(Checkup(self.task, self.body.health, self.state.has_been_ready)) as checkup:
             while (end := self._patiently(self.task.poll)) is None:
+                self.engine_was_down = False
                 if self.state.ready != (checkup.problem is None):
                     self._note_health(not self.state.ready)
                 if not self.state.stopping and (why := self._reason_to_stop(checkup)):
                     context.note(step.id, stopping=why[0], msg=why[1])
-                    grace = show_duration(self.body.program.stop_timeout)
-                    context.say(f"{step.id}: stopping ({why[0]}), with up to {grace} to finish")
+                    grace = f"with up to {show_duration(self.body.program.stop_timeout)} to finish"
+                    context.say(f"{step.id}: stopping ({why[0]}), {'at once' if context.is_forced else grace}")
                 if self.state.stopping:
                     self.task.stop(context.is_forced)
                 else:
@@ -162,26 +164,28 @@ class Attempt:
         for name in Harvest(self.step.results, results).full:
             self.context.warn(f"The result {name} of {self.step.id} is full. Any later matches were dropped.")
         self.task.keep_outputs()
+        files.flush([str(self.context.run.work), *self.state.mounts.values()])  # before a power cut can undo them
         return results
 
     def judge(self, end: Exit) -> Ending:
         restarted, terminated_at = self.state.epoch != epoch(), self.context.run.note("terminated", None)
-        cut_short = endings.was_cut_short(end, restarted, self.engine_was_down, terminated_at)
-        return endings.of_attempt(self.step, self.state, end, cut_short)
+        cut_short = endings.was_cut_short(end, restarted, terminated_at)
+        return endings.of_attempt(self.context.job, self.step, self.state, end, cut_short)
 
     def case(self, end: Exit) -> Case:
         state = self.state
+        was_told = state.stopping or (end.interrupted and end.code == 0)  # then its code explains nothing
         return Case(
             started_at=state.started_at,
             ended_at=end.at,
             gpus=state.gpus,
             step=self.step.id,
-            exit_code=None if state.stopping else end.code,  # our own signal explains nothing
+            exit_code=None if was_told else end.code,
             oom_killed=end.oom_killed,
             container_id=self.task.container_id,
             pids=self.task.pids,
             vanished=end.code is None,
             log=self.context.run.log(self.step.slug).tail(100, since=state.log_start),
-            engine_was_down=self.engine_was_down or bool(end.interrupted and self.task.container_id),
-            fate=f"was stopped as {state.stopping}" if state.stopping else "vanished",
+            engine_was_down=self.engine_was_down,
+            fate=f"was stopped as {state.stopping}" if state.stopping else "was ended from outside",
         )

@@ -16,7 +16,18 @@ from ..._rules.errors import AILMENTS, Failure
 from ..._rules.jobs import endings, graph, request, shares
 from ..._rules.jobs.endings import Ending
 from ..._rules.jobs.model import Step
-from ..._rules.jobs.states import CONFIRMED, ENDED, FAILED, PENDING, RUNNING, SKIPPED, VERDICT, WITHDRAWN, StepState
+from ..._rules.jobs.states import (
+    CONFIRMED,
+    ENDED,
+    FAILED,
+    HANDOVER,
+    PENDING,
+    RUNNING,
+    SKIPPED,
+    VERDICT,
+    WITHDRAWN,
+    StepState,
+)
 from ..._rules.postmortem import Case
 from ..._world.job_store import JobFolder, RunFolder
 from ..node import open_node
@@ -45,8 +56,7 @@ class Conductor:
             self.supplies.fetch_ahead()
             self._await_verdict()
         except Failure as failure:
-            if not context.give_up(failure):
-                raise
+            context.failure = failure  # no step of this run has begun
         self.watchman.sampled.wait(FIRST_SAMPLE)
         self._adopt()
         while self._round():
@@ -56,7 +66,8 @@ class Conductor:
     def _place(self) -> None:
         context, manifest, demand = self.context, self.context.manifest, self.context.request.demand
         if not context.state.placed:
-            uuids = gpus.lease(context.node, manifest.name, manifest.id, demand) if demand else []
+            uuids = gpus.lease(context.node, manifest, demand) if demand else []
+            leftovers.release(context.node, manifest.predecessor)
             context.save(placed=True, gpus=uuids)
             context.say(f"{manifest.name}: placed" + (f", on {', '.join(uuids)}" if uuids else ""))
 
@@ -110,22 +121,30 @@ class Conductor:
             if action == graph.SKIP:
                 skipped = Ending(SKIPPED, None, f"Step {step.id} was skipped: {why}.")
                 conclude(context, step, called_off(context, step) if stopping else skipped)
-            elif action == graph.START and not self._start(step):
+            elif action == graph.START and not self._start(step, pending):
                 starved.append(step)
                 continue
             moved = moved or action != graph.WAIT
-        if starved and not moved and all(self._only_serves(step_id, view) for step_id in self.threads):
+        is_stuck = starved and not moved and all(self._only_serves(step_id, view) for step_id in self.threads)
+        if is_stuck and not any(self._start(step, ()) for step in starved):
             advice = "services hold the job's GPUs until it has ended. Give the job a larger gpu_count."
             conclude(context, starved[0], Ending(FAILED, "invalid", f"Step {starved[0].id} can never start: {advice}"))
         return bool(pending or self.threads)
 
-    def _start(self, step: Step) -> bool:
+    def _start(self, step: Step, pending: Sequence[Step]) -> bool:
+        """False if it must wait for GPUs. A service leaves room for those of ``pending`` that it serves."""
         taken = {uuid for share in self.shares.values() for uuid in share}
-        count = step.gpus.count if step.gpus else 0
-        share = shares.pick(count, self.context.state.gpus, taken) if count else None
-        if share or not count:
-            self._begin(step, share)
-        return step.id in self.threads
+        free, count = (
+            [uuid for uuid in self.context.state.gpus if uuid not in taken],
+            step.gpus.count if step.gpus else 0,
+        )
+        waiting = (
+            {other.id for other in pending if other.id not in self.threads} if count and step.stops_with else set()
+        )
+        if count and len(free) < max(count, shares.headroom(self.context.job, step, waiting)):
+            return False
+        self._begin(step, free[:count] or None)
+        return True
 
     def _only_serves(self, step_id: str, view: Mapping[str, StepState]) -> bool:
         step = self.context.job.by_id[step_id]
@@ -142,7 +161,8 @@ class Conductor:
             with suppress(Failure):
                 context.node.ledger.note_ailment(context.manifest.name, failure.reason, time.time())
         self.supplies.close()
-        for trouble in leftovers.clear_job(context.node, context.run, context.manifest.id):
+        keep_gpus = bool(context.run.ordered(HANDOVER))
+        for trouble in leftovers.clear_job(context.node, context.run, context.manifest, keep_gpus):
             context.warn(f"Something is left for resync to remove: {trouble.message}")
         context.say(f"{context.manifest.name}: {ending.status}")
         outcome = {"status": ending.status, "reason": ending.reason, "msg": context.scrub(ending.msg)}

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import os
-import posixpath
 import signal
-import tarfile
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -16,15 +14,15 @@ from ..._rules import engine_config
 from ..._rules.containers import WANTED, Container
 from ..._rules.engine_config import Wiring
 from ..._rules.errors import Failure
-from ..._rules.jobs import endings, outputs, wiring
+from ..._rules.jobs import endings, wiring
 from ..._rules.jobs.captures import Capture, Harvest
 from ..._rules.jobs.endings import Exit
 from ..._rules.jobs.model import JOB_MOUNT, Body
 from ..._rules.spec import Spec
-from ..._world import files, proc, trees
+from ..._world import files, proc
 from .. import tracking
 from ..launch import Launch
-from . import leftovers
+from . import copying, leftovers
 from .container_log import ContainerLog
 from .context import Context
 from .scribe import Scribe
@@ -119,7 +117,10 @@ class ContainerTask(Task):
             time.sleep(0.3)
             if (again := self._look()) is None or again.status == "removing":
                 return Exit(None)
-        interrupted = endings.ended_with_engine(container, self.node.engine.last_start(), self._was_seen_running)
+        engine = self.node.engine
+        interrupted = endings.ended_with_engine(container, engine.last_start(), self._was_seen_running)
+        if container.exit_code == 0 and not interrupted:
+            interrupted = endings.was_stopped(engine.past_events(container.id, (container.started_at or 0) - 1))
         return Exit(container.exit_code, container.finished_at, True, container.oom_killed, interrupted)
 
     def _stop(self, container: Container) -> None:
@@ -184,20 +185,8 @@ class ContainerTask(Task):
         }
 
     def keep_outputs(self) -> None:
-        container = self._container
-        if container is None:
-            return
-        mounts = self._mounts(container)
-        inside = [path for path in self.context.job.outputs if path[0] == "/" and not outputs.mount_of(path, mounts)]
-        for path in dict.fromkeys(map(outputs.fixed_part, inside)):
-            try:
-                with self.node.engine.stream(container.id, "archive", path=path) as stream:
-                    others = stream and trees.unpack(stream[1], str(self.context.run.copies), posixpath.dirname(path))
-            except (Failure, OSError, tarfile.TarError) as error:
-                self.context.warn(f"The output {path} could not be copied out of {self.label}: {error}")
-                continue
-            if others:
-                self.context.warn(f"Of the output {path}, {others[0]} and any other links or devices were not kept.")
+        if container := self._container:
+            copying.keep_outputs(self.context, self.label, container, self._mounts(container))
 
     def clear(self) -> None:
         for record in self.node.ledger.records(self.container_name):

@@ -59,6 +59,7 @@ class Context:
 
     @property
     def has_run(self) -> bool:
+        """Steps that a resumed job took over count too, so it is not given up lightly."""
         return any(state.attempts for state in self.steps.values())
 
     @property
@@ -89,7 +90,7 @@ class Context:
             self.secrets = lines.maskable([*self.secrets, *secrets])
 
     def scrub(self, text: str) -> str:
-        return scrub(text, self.secrets)
+        return scrub(text, self.secrets).encode(errors="backslashreplace").decode()
 
     def say(self, event: str) -> None:
         announce(self.run, self.scrub(event), self.request.log_limit)

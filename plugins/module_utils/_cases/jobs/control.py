@@ -83,9 +83,10 @@ def stop(node: Node, name: str, args: Args, check: bool) -> dict[str, Any]:
     return {**order_stop(*found, args), "diff": diff}
 
 
-def _remove_data(node: Node, name: str) -> None:
+def _remove_data(node: Node, name: str, since: float = 0) -> None:
+    """The job's folder, and its volumes that were made ``since``."""
     for record in node.ledger.volumes():
-        if record.job == name:
+        if record.job == name and record.last_used >= since:
             if record.engine == node.engine.info.identity:
                 node.engine.remove_volume(record.name)
             else:
@@ -94,16 +95,20 @@ def _remove_data(node: Node, name: str) -> None:
     node.jobs.get(name).remove()
 
 
-def settle(node: Node, manifest: Manifest, keep_data: bool) -> None:
+def settle(node: Node, manifest: Manifest, keep_gpus: bool = False) -> None:
     """Clear what a job that has ended still holds. The caller holds the name's lock."""
     run, deadline = node.jobs.get(manifest.name).run(manifest.run), time.monotonic() + files.LOCK_TIMEOUT
     while run.is_supervised and time.monotonic() < deadline:
         time.sleep(0.02)
     run.shed()
-    if failures := leftovers.clear_job(node, run, manifest.id):
+    if failures := leftovers.clear_job(node, run, manifest, keep_gpus):
         raise failures[0]
-    if not keep_data:
-        _remove_data(node, manifest.name)
+
+
+def undo(node: Node, manifest: Manifest) -> None:
+    """Remove a job of which nothing ran. Older volumes of its name hold another's data, and stay."""
+    settle(node, manifest)
+    _remove_data(node, manifest.name, since=manifest.created_at)
 
 
 def remove(node: Node, name: str, args: Args, check: bool) -> dict[str, Any]:
@@ -119,8 +124,8 @@ def remove(node: Node, name: str, args: Args, check: bool) -> dict[str, Any]:
         if found and not check and status == RUNNING:
             return order_stop(*found, args, again=True)
         if found and not check:
-            settle(node, found[0], keep_data=False)
-        elif not check:
+            settle(node, found[0])
+        if not check:
             _remove_data(node, name)
     diff = {"before": {"status": status, "folder": str(node.jobs.get(name).path), "volumes": volumes}, "after": {}}
     msg = f"Job {name} {'would be' if check else 'was'} removed, with its logs and data."
@@ -137,5 +142,5 @@ def withdraw(node: Node, name: str, _args: Args, check: bool) -> dict[str, Any]:
         if now["status"] == RUNNING:
             withdrawn = found[1].order(VERDICT, WITHDRAWN) == WITHDRAWN
             return {"changed": True, **to_follow(found[0], cursor=None, again=True)} if withdrawn else now
-        settle(node, found[0], keep_data=False)
+        undo(node, found[0])
     return {**report.absent(name), "changed": True}

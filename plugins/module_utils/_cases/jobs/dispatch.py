@@ -38,6 +38,8 @@ def perform(node: Node, args: Mapping[str, Any], check: bool) -> dict[str, Any]:
         from .submit import Submission
 
         return Submission(node, name, args).perform(check)
+    if args["state"] == "started" and (args.get("resume") or (args.get("replace") and args.get("force"))):
+        raise invalid("A job runs again only from its definition, which the host does not keep. Give that too.")
     from . import control
 
     orders = control.attach, control.stop, control.remove, control.confirm, control.withdraw

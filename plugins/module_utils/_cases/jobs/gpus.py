@@ -19,9 +19,10 @@ from .. import leasing
 from ..node import Node
 
 
-def _claim(node: Node, name: str, job_id: str, request: GpuRequest) -> Claim:
+def _claim(node: Node, name: str, job_id: str, request: GpuRequest, predecessor: str | None = None) -> Claim:
     containers = [record.id for record in node.ledger.records() if record.job == job_id and record.id]
-    return Claim(name, os.geteuid(), request, Holder("job", job_id, name), tenant=node.tenant, beside=containers)
+    beside = [*containers, predecessor] if predecessor else containers
+    return Claim(name, os.geteuid(), request, Holder("job", job_id, name), tenant=node.tenant, beside=beside)
 
 
 def free_for(node: Node, name: str, job_id: str, demand: Demand) -> list[str]:
@@ -30,10 +31,10 @@ def free_for(node: Node, name: str, job_id: str, demand: Demand) -> list[str]:
     return [gpu.uuid for gpu in claims.free_gpus(table, _claim(node, name, job_id, demand.least), seen)]
 
 
-def lease(node: Node, name: str, job_id: str, demand: Demand) -> list[str]:
-    if held := node.leases.read().held_by(job_id):  # by a supervisor that died before it could say so
+def lease(node: Node, manifest: Manifest, demand: Demand) -> list[str]:
+    if held := node.leases.read().held_by(manifest.id):  # by a supervisor that died before it could say so
         return [lease.uuid for lease in held]
-    claim = _claim(node, name, job_id, demand.least)
+    claim = _claim(node, manifest.name, manifest.id, demand.least, manifest.predecessor)
     if demand.most <= demand.least.count:
         return leasing.claim_now(node, claim)[2]
     table, seen = leasing.observe(node)

@@ -4,23 +4,20 @@ from __future__ import annotations
 
 import base64
 import io
+import json
 import os
-import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import IO, Any
 
-from ..._rules.jobs import outputs
-from ..._rules.jobs.states import RUNNING, Manifest
 from ..._world import trees
 from ..._world.job_store import RunFolder
 from ..._world.logbook import Logbook
 from ..node import Node
+from .gathering import Entry, Gathering
 
-MAX_FILES = 200_000
 SMALL_FILES, SMALL_BYTES = 200, 256 * 1024
 BLOCK = 1024 * 1024
-Entry = dict[str, Any]
 
 
 def _log_entry(name: str, book: Logbook) -> Iterator[Entry]:
@@ -36,49 +33,6 @@ def _logs(run: RunFolder, prefix: str) -> Iterator[Entry]:
         yield from _log_entry(f"{prefix}logs/{folder.name}.log", run.log(folder.name))
 
 
-def _places(manifest: Manifest, run: RunFolder, pattern: str) -> Iterator[tuple[str, str, str]]:
-    """Where an output may be: a folder of the host, the pattern below it, and what that folder stands for."""
-    if not pattern.startswith("/"):
-        yield str(run.work), pattern, ""
-        return
-    in_container = os.path.lexists(f"{run.copies}{outputs.fixed_part(pattern)}")
-    for state in run.steps(manifest.steps).values():
-        if target := outputs.mount_of(pattern, state.mounts):
-            in_container = True
-            source, rest = os.path.realpath(state.mounts[target]), str(outputs.below(pattern, target))
-            is_file = os.path.isfile(source)
-            yield (*os.path.split(source), target) if is_file else (source, rest, f"{target}/")
-    yield str(run.copies), pattern[1:], "/"
-    if manifest.has_processes and not in_container:
-        root = outputs.fixed_part(pattern)
-        root = root if os.path.isdir(root) else posixpath.dirname(root)
-        yield os.path.realpath(root), str(outputs.below(pattern, root)), posixpath.join(root, "")
-
-
-def _output(manifest: Manifest, run: RunFolder, pattern: str, problems: list[str]) -> Iterator[Entry]:
-    for root, rest, stands_for in dict.fromkeys(_places(manifest, run, pattern)):
-        for path, real, facts in trees.matches(root, rest, problems):
-            name = stands_for + path if stands_for[-1:] in ("", "/") else stands_for
-            entry = {"name": f"outputs/{name.lstrip('/')}", "parts": [[root, real, facts.st_size]]}
-            yield {**entry, "mtime": facts.st_mtime, "mode": facts.st_mode & 0o777}
-
-
-def _outputs(manifest: Manifest, run: RunFolder, problems: list[str]) -> list[Entry]:
-    found: dict[str, Entry] = {}
-    for pattern in manifest.outputs:
-        matched = False
-        for entry in _output(manifest, run, pattern, problems):
-            matched = True
-            if len(found) >= MAX_FILES:
-                problems.insert(0, f"{pattern}: there are more than {MAX_FILES} files. Pack them in a last step")
-                break
-            found.setdefault(entry["name"], entry)
-        if not matched and run.state().status != RUNNING:
-            place = "" if pattern.startswith("/") else f" in the job's folder, {run.work}"
-            problems.append(f"{pattern}: no such file{place}")
-    return list(found.values())
-
-
 def listing(node: Node, name: str, call: Mapping[str, Any]) -> dict[str, Any]:
     """``call['what']`` holds some of ``logs`` and ``outputs``. If all is small it comes along, to save a call."""
     entries: list[Entry] = []
@@ -86,7 +40,7 @@ def listing(node: Node, name: str, call: Mapping[str, Any]) -> dict[str, Any]:
     folder = node.jobs.get(name)
     manifest = folder.manifest()
     if manifest is None:
-        return {"entries": []}
+        return {"entries": "[]"}
     run = folder.run(manifest.run)
     with suppress(FileNotFoundError):
         facts = (run.path / "tunnels.json").stat()
@@ -96,11 +50,13 @@ def listing(node: Node, name: str, call: Mapping[str, Any]) -> dict[str, Any]:
         for number in range(1, manifest.run + 1):
             entries += _logs(folder.run(number), "" if number == manifest.run else f"earlier/{number}/")
     if "outputs" in call["what"]:
-        entries += _outputs(manifest, run, problems)
+        entries += Gathering(folder, manifest, problems).entries()
     pieces = [[root, path, 0, size] for entry in entries for root, path, size in entry["parts"]]
     is_small = len(pieces) <= SMALL_FILES and sum(piece[3] for piece in pieces) <= SMALL_BYTES
     everything = parcel({"pieces": pieces}) if is_small else None
-    return {"entries": entries, "problems": list(dict.fromkeys(problems))[:100], "parcel": everything}
+    shown = [problem.encode(errors="backslashreplace").decode() for problem in dict.fromkeys(problems)]
+    # As text, since Ansible refuses a file's name that is not UTF-8.
+    return {"entries": json.dumps(entries), "problems": shown[:100], "parcel": everything}
 
 
 def _copy(piece: Sequence[Any], parcel: IO[bytes]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from functools import partial
 
 from ..._rules.containers import Record
 from ..._rules.errors import Failure
+from ..._rules.jobs.states import Manifest
 from ..._world import children
 from ..._world.job_store import RunFolder
 from ..._world.ledger import NetworkRecord
@@ -52,15 +53,16 @@ def remove_network(node: Node, record: NetworkRecord) -> None:
     node.ledger.forget_network(record)
 
 
-def clear_job(node: Node, run: RunFolder, job_id: str) -> list[Failure]:
+def clear_job(node: Node, run: RunFolder, manifest: Manifest, keep_gpus: bool) -> list[Failure]:
     """A container that stays keeps its own hold on its GPUs."""
+    job_id = manifest.id
     failures = clear_tasks(node, run, job_id, lambda _step, _token: True)
     removals: list[Callable[[], None]] = [
         partial(remove_network, node, x) for x in node.ledger.networks() if x.job == job_id
     ]
-    return failures + _each([*removals, partial(_release, node, job_id)])
+    return failures + _each([*removals, partial(release, node, manifest.predecessor, None if keep_gpus else job_id)])
 
 
-def _release(node: Node, job_id: str) -> None:
-    if node.leases.read().held_by(job_id):
-        leasing.let_go(node, job_id)
+def release(node: Node, *job_ids: str | None) -> None:
+    if any(job_ids) and node.leases.read().held_by(*job_ids):
+        leasing.let_go(node, *job_ids)

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from ..._rules.errors import Failure, invalid
+from ..._rules.jobs import graph, wiring
 from ..._rules.jobs import request as requests
-from ..._rules.jobs import wiring
-from ..._rules.jobs.states import CONFIRMED, FAILED, RUNNING, VERDICT, Manifest, StepState
+from ..._rules.jobs.states import CONFIRMED, FAILED, HANDOVER, LOST, RUNNING, STOPPED, VERDICT, Manifest, StepState
 from ..._world import children, files, trees
 from ..._world.job_store import RunFolder
 from ..node import DEFAULTS, Node
@@ -27,6 +27,7 @@ class Submission:
         self.args = args
         self.request = requests.parse(args)
         self.folder = node.jobs.get(name)
+        self.resumes = False
         self.sent = args.get("supervision") or {}
 
     def _gives_way(self, manifest: Manifest, old: Mapping[str, Any]) -> bool:
@@ -40,7 +41,9 @@ class Submission:
                 f"The job {self.name} exists ({old['status']}), and differs in: {', '.join(changed)}. Set replace to "
                 "run this one in its place, choose another name, or give only the name to attach.",
             )
-        return bool(changed or (self.args.get("replace") and self.args.get("force")))
+        anew = self.args.get("replace") and self.args.get("force") and old["status"] != RUNNING
+        self.resumes = bool(self.args.get("resume")) and not changed and old["status"] in (FAILED, STOPPED, LOST)
+        return bool(changed or anew or self.resumes)
 
     def perform(self, check: bool) -> dict[str, Any]:
         with control.locked(self.node, self.name, check):
@@ -61,7 +64,7 @@ class Submission:
         return {"before": {"status": old["status"], "steps": list(manifest.steps)}, "after": after}
 
     def _preview(self, manifest: Manifest | None, old: Mapping[str, Any] | None) -> dict[str, Any]:
-        verb = "replace the one that is here" if manifest else "be started"
+        verb = "be resumed" if self.resumes else "replace the one that is here" if manifest else "be started"
         result = report.blank(self.name, RUNNING, f"Job {self.name} would {verb}.")
         try:
             free, demand = fitting.require_fit(self.node, self.name, self.request, manifest), self.request.demand
@@ -75,17 +78,20 @@ class Submission:
     def _submit(self, manifest: Manifest | None, old: Mapping[str, Any] | None) -> dict[str, Any]:
         """All that can refuse comes before the old job is told to stop."""
         fitting.require_fit(self.node, self.name, self.request, manifest)
+        lacks_files = self.args.get("files_digest") and not self.sent.get("files") and not self.resumes
         archive = base64.b64decode(self.sent["archive"]) if self.sent.get("archive") else None
         with self.node.runs.program(self.sent["digest"], archive) as program:
-            wants = {"archive": program is None, "files": self.args.get("files_digest") and not self.sent.get("files")}
+            wants = {"archive": program is None, "files": lacks_files}
             if program is None or wants["files"]:
                 return {"supervision": {"needs": [name for name in wants if wants[name]]}}
             code = program.read_bytes()
         if manifest and old and old["status"] == RUNNING:
+            self.folder.run(manifest.run).order(HANDOVER)
             return control.order_stop(manifest, self.folder.run(manifest.run), self.args, again=True)
-        if manifest and old:
-            control.settle(self.node, manifest, keep_data=old["has_run"])
-        fresh, run = self._create(code)
+        predecessor = manifest if old and old["has_run"] else None
+        if manifest:
+            control.settle(self.node, manifest, keep_gpus=True) if predecessor else control.undo(self.node, manifest)
+        fresh, run = self._create(code, predecessor)
         confirmed = self.args.get("confirm", True) or fresh.run > 1
         if confirmed:
             run.order(VERDICT, CONFIRMED)
@@ -99,13 +105,16 @@ class Submission:
             **control.to_follow(fresh, cursor=0, shown=confirmed),
         }
 
-    def _create(self, program: bytes) -> tuple[Manifest, RunFolder]:
+    def _create(self, program: bytes, predecessor: Manifest | None) -> tuple[Manifest, RunFolder]:
         job, number, salt = self.request.job, self.folder.next_run(), secrets.token_hex(16)
         self.node.ledger.prepare()
         stored = {key: self.args.get(key) for key in (*DEFAULTS, *requests.KEYS)}
         run = self.folder.prepare(number, {**stored, "state_dir": str(self.node.state_dir)}, program)
         try:
-            if self.args.get("files_digest"):
+            if predecessor and self.resumes:
+                earlier = self.folder.run(predecessor.run)
+                run.take_over(earlier, graph.done_with(job, earlier.steps(predecessor.steps)))
+            elif self.args.get("files_digest"):
                 self._unpack(Path(self.sent["files"]), run)
         except Failure:
             run.shed()
@@ -120,6 +129,7 @@ class Submission:
             outputs=job.outputs,
             has_processes=wiring.has_processes(job),
             run=number,
+            predecessor=predecessor.id if predecessor else None,
         )
         return manifest, run
 

@@ -20,6 +20,7 @@ from ..._world.job_store import RunFolder
 from .scribe import Scribe
 
 TICK = 0.05
+LOOK_EVERY = 0.5  # during a stop, for processes that have lost their parent
 LAST_WORDS = 2.0  # seconds for which the pipes are read once nothing of the step is left
 EXIT_ROOM = 64 * 1024
 
@@ -33,6 +34,8 @@ class Wrapper:
         self.scribe = Scribe(RunFolder(folder.parents[1]), folder, captures, request["secrets"], request["log_limit"])
         self.pipes = selectors.DefaultSelector()
         self.interrupted = False
+        self.told: set[int] = set()
+        self.next_look = 0.0
         self.kill_at: float | None = None
 
     def _interrupt(self, *_arguments: object) -> None:
@@ -67,11 +70,13 @@ class Wrapper:
         return bool(runs)
 
     def _obey(self, session: int) -> None:
-        """The whole step gets SIGTERM, since a shell would not pass it on."""
-        told = os.path.lexists(self.folder / "stop") or self.interrupted or not self.folder.exists()
-        if told and self.kill_at is None:
-            self.kill_at = time.monotonic() + self.request["stop_timeout"]
-            children.send(children.marked(self.marker, session), signal.SIGTERM)
+        stopping = self.kill_at or self.interrupted or os.path.lexists(self.folder / "stop") or not self.folder.exists()
+        if stopping and time.monotonic() >= self.next_look:
+            self.next_look = time.monotonic() + LOOK_EVERY
+            chosen = children.whom_to_tell(set(children.marked(self.marker, session)), first=not self.kill_at)
+            self.kill_at = self.kill_at or time.monotonic() + self.request["stop_timeout"]
+            children.send([pid for pid in chosen if pid not in self.told], signal.SIGTERM)
+            self.told.update(chosen)
         if os.path.lexists(self.folder / "kill") or (self.kill_at and time.monotonic() >= self.kill_at):
             children.send(children.marked(self.marker, session), signal.SIGKILL)
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from ..containers import Container
 from ..units import show_duration
@@ -12,6 +13,7 @@ from .states import FAILED, LOST, SKIPPED, STOPPED, SUCCEEDED, StepState
 
 # Why a step was told to end.
 ORDERED, SERVED, OVERTIME, UNHEALTHY = "ordered", "served", "overtime", "unhealthy"
+SIGNALLED = (137, 143, 255)  # the last is what Docker gives a container that it finds dead
 LONGEST_PAUSE = 60.0
 #: A shutdown signals the supervisor and the steps within about this many seconds of each other.
 SHUTDOWN = 120.0
@@ -35,26 +37,25 @@ class Ending:
     msg: str = ""
 
 
-def was_cut_short(end: Exit, restarted: bool, engine_was_down: bool, terminated_at: float | None) -> bool:
+def was_cut_short(end: Exit, restarted: bool, terminated_at: float | None) -> bool:
     """``restarted``: the host did, since the attempt began. A step that checkpoints at a shutdown may exit with 0."""
     at_shutdown = terminated_at is not None and end.at is not None and -5 <= end.at - terminated_at <= SHUTDOWN
-    signalled = end.code in (137, 143, 255)
-    return (
-        end.code is None
-        or end.interrupted
-        or (restarted and at_shutdown)
-        or (signalled and (restarted or engine_was_down))
-    )
+    return end.code is None or end.interrupted or (restarted and (at_shutdown or end.code in SIGNALLED))
 
 
 def ended_with_engine(container: Container, engine_start: float | None, was_seen_running: bool) -> bool:
-    """Whether the engine stopped it on its way down. Its code may be 0 even so."""
-    if engine_start is None or engine_start <= (container.started_at or engine_start):
-        return False
-    return was_seen_running or (container.finished_at or 0) >= engine_start - SHUTDOWN
+    """Whether the engine stopped it on its way down. An exit with 0 that nobody saw is taken at its word."""
+    restarted = engine_start is not None and engine_start > (container.started_at or engine_start)
+    return restarted and (was_seen_running or container.exit_code in SIGNALLED)
 
 
-def of_attempt(step: Step, state: StepState, end: Exit, cut_short: bool) -> Ending:
+def was_stopped(events: Sequence[Mapping[str, Any]]) -> bool:
+    """Whether the engine's events for a container show a ``docker stop``."""
+    kills = (event.get("Actor", {}).get("Attributes", {}) for event in events if event.get("Action") == "kill")
+    return any(kill.get("signal") == "15" for kill in kills) or any(x.get("Action") == "stop" for x in events)
+
+
+def of_attempt(job: Job, step: Step, state: StepState, end: Exit, cut_short: bool) -> Ending:
     subject = f"Step {step.id}"
     if state.stopping == SERVED:
         return Ending(SUCCEEDED)
@@ -66,7 +67,11 @@ def of_attempt(step: Step, state: StepState, end: Exit, cut_short: bool) -> Endi
         return Ending(FAILED, "unhealthy", state.msg)
     if cut_short:
         return Ending(LOST, "lost", f"{subject} {'vanished' if end.code is None else 'was interrupted'}.")
-    return Ending(FAILED, "crashed", f"{subject} exited with code {end.code}.") if end.code else Ending(SUCCEEDED)
+    if end.code:
+        return Ending(FAILED, "crashed", f"{subject} exited with code {end.code}.")
+    if step.body.health and not state.has_been_ready and any(step.id in other.needs_ready for other in job.steps):
+        return Ending(FAILED, "unhealthy", f"{subject} exited before it was ready, and other steps wait for that.")
+    return Ending(SUCCEEDED)
 
 
 def restarts(policy: str, failed: bool, attempts: int) -> bool:

@@ -39,7 +39,7 @@ def _moments(job: Job) -> dict[tuple[str, str], dict[tuple[str, str], str]]:
         start = {(other, "end"): key for key in ("after", "needs") for other in getattr(step, key)}
         graph[step.id, "start"] = {**start, **{(other, "start"): "needs_ready" for other in step.needs_ready}}
         awaited = () if step.stops_with_any and len(step.stops_with) > 1 else step.stops_with
-        graph[step.id, "end"] = {(step.id, "start"): "", **{(other, "start"): "stops_with" for other in awaited}}
+        graph[step.id, "end"] = {(step.id, "start"): "", **{(other, "end"): "stops_with" for other in awaited}}
     return graph
 
 
@@ -99,3 +99,17 @@ def decide(step: Step, states: Mapping[str, StepState]) -> tuple[str, str]:
 
 def _is_ready(state: StepState) -> bool:
     return state.status == SUCCEEDED or (state.status == RUNNING and state.ready and not state.stopping)
+
+
+def done_with(job: Job, states: Mapping[str, StepState]) -> set[str]:
+    """The steps that a resumed job does not run again.
+
+    They succeeded, as did all that they came after or served, and nothing that is left needs them running.
+    """
+    done = {step.id for step in job.steps if states[step.id].status == SUCCEEDED}
+    while True:
+        wanted = {other for step in job.steps if step.id not in done for other in step.needs_ready}
+        stale = {step.id for step in job.steps if not done.issuperset((*step.needs, *step.after, *step.stops_with))}
+        if done.isdisjoint(wanted | stale):
+            return done
+        done -= wanted | stale

@@ -54,7 +54,7 @@ def _of_steps(job: Job, asking: Sequence[tuple[Step, GpuRequest]], least: int) -
         return Demand(GpuRequest(tuple(dict.fromkeys(x for request in requests for x in request.selectors))), 0)
     models = {request.model: step for step, request in asking if request.model}
     if len(models) > 1:
-        raise invalid(f"{[*models.values()][1].path}.gpu_model: a job's GPUs are of one model. Ask for the same.")
+        raise invalid(f"{[*models.values()].pop().path}.gpu_model: a job's GPUs are of one model. Ask for the same.")
     memory = max(request.memory or 0 for request in requests) or None
     return Demand(GpuRequest((), least, memory, next(iter(models), None)), max(least, _side_by_side(job)))
 
@@ -77,7 +77,8 @@ def demand(job: Job) -> Demand | None:
     return Demand(job.gpus, job.gpus.count)
 
 
-def pick(count: int, leased: Sequence[str], taken: Collection[str]) -> list[str] | None:
-    """GPUs for a step that counts them, and so has them to itself among such steps. None if it must wait."""
-    free = [uuid for uuid in leased if uuid not in taken]
-    return free[:count] if len(free) >= count else None
+def headroom(job: Job, service: Step, pending: Collection[str]) -> int:
+    """The GPUs that should be free for it to start: its own, and enough for any one step that waits for it."""
+    served = [x for x in job.steps if x.id in pending and x.id in service.stops_with]
+    groups = [group for step in served if service.id in (group := {step.id, *graph.started_before(job, step)})]
+    return max((sum(_count(job.by_id[x]) for x in group if x in pending) for group in groups), default=0)

@@ -17,6 +17,7 @@ ENDED = frozenset({SUCCEEDED, FAILED, STOPPED, SKIPPED, LOST})
 
 # Orders, which controllers leave for the supervisor. Only a job whose verdict is ``confirmed`` runs anything.
 STOP, KILL, VERDICT = "stop", "kill", "verdict"
+HANDOVER = "handover"  # it is being replaced, so its GPUs stay leased for the next run
 CONFIRMED, WITHDRAWN = "confirmed", "withdrawn"
 
 VITALS_KEPT = 3600
@@ -70,15 +71,17 @@ class Manifest:
     outputs: Sequence[str] = ()
     has_processes: bool = False
     run: int = 1  # counts replacements
+    predecessor: str | None = None  # the id of the run before
 
 
 def has_reached(moment: str, state: JobState, steps: Callable[[], Iterable[StepState]]) -> bool:
-    """Whether a running job is ``placed``, ``started`` or ``ready``. Its steps are read only if they matter."""
+    """Whether a running job is ``placed``, ``started`` or ``ready``, or never will be ready."""
     if moment == "started":
         return any(step.address or (step.attempts and step.status != RUNNING) for step in steps())
     if moment == "ready":
         found = list(steps())
-        return any(step.ready for step in found) and all(step.ready or step.status == SUCCEEDED for step in found)
+        settled = all(step.ready or step.status in ENDED for step in found) and any(step.ready for step in found)
+        return settled or any(step.status in (FAILED, LOST) for step in found)
     return moment == "placed" and state.placed
 
 

@@ -13,10 +13,28 @@ from .states import RUNNING, StepState
 HOST_NAME = "host.docker.internal"
 SCRIPT_SHELL = ("/bin/sh", "-ec")
 
-# A shell passes no signal on. This one is the container's first process, so -1 is all the others and no more.
-_RELAY = (
-    "trap 'kill -TERM -1; while kill -0 -1 2>/dev/null; do sleep 1; done; exit 143' TERM; /bin/sh -ec \"$@\" & wait $!"
-)
+# The container's first process for a script, since a shell passes no signal on. It chooses as ``whom_to_tell`` does.
+_RELAY = """
+tell() {
+  chosen= shells=" 1 "
+  for dir in /proc/[0-9]*; do
+    pid=${dir#/proc/} parent= heeds=0
+    case $told in *" $pid "*) continue ;; esac
+    [ -r "$dir/status" ] && while read -r key value; do
+      case $key in PPid:) parent=$value ;; SigCgt:) heeds=$((0x${value#"${value%????}"} & 16384)) ;; esac
+    done <"$dir/status"
+    case $shells in *" $parent "*) ;; *) continue ;; esac
+    if [ "$1" ] && { [ "$dir/exe" -ef /bin/sh ] || [ "$dir/exe" -ef /bin/bash ]; }; then shells="$shells$pid "; fi
+    if [ "$heeds" != 0 ] || [ ! -p "$dir/fd/0" ]; then chosen="$chosen$pid "; fi
+  done
+  told="$told$chosen"
+  kill -TERM $chosen
+} 2>/dev/null
+told=" "
+trap 'tell first; while kill -0 -1 2>/dev/null; do sleep 1; tell; done; exit 143' TERM
+/bin/sh -ec "$@" &
+wait $!
+"""
 
 
 def fitted(spec: Spec, name: str, env: Mapping[str, str], volumes: Sequence[str]) -> Spec:
