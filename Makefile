@@ -15,7 +15,7 @@ demo: .venv/dev.ok lab-tools
 	@PYTHONPATH="$(CURDIR)/tests" $(BIN)/python -m demo
 
 # Molecule first, since it builds the lab's image while the others run.
-test: .venv/dev.ok lab-tools
+test: .venv/dev.ok .cache/py39/ok
 	@$(MAKE) --no-print-directory --jobs=3 --output-sync=target molecule unit-3.9 check sanity
 	@$(MAKE) --no-print-directory integration
 
@@ -38,7 +38,8 @@ unit-3.9: .cache/py39/ok
 sanity: .venv/dev.ok
 	scripts/sanity
 
-molecule: .venv/dev.ok lab-tools
+molecule: .venv/dev.ok
+	@scripts/lab-tools
 	$(BIN)/molecule test --all
 
 integration: .venv/dev.ok lab-tools

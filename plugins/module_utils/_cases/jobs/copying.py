@@ -59,8 +59,9 @@ def _insist(context: Context, label: str, container: Container, source: str, pat
     """The container has the only copy, so it stays until this works or the job is killed."""
     pause, too_little = 1.0, -1
     while not context.is_gone:
+        room = _room(context)
         try:
-            if (room := _room(context)) > too_little:
+            if room > too_little:
                 _copy(context, label, container, source, path)
                 return
         except (Failure, OSError, tarfile.TarError) as error:
