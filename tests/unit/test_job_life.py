@@ -72,6 +72,15 @@ def test_resume_runs_only_what_is_left_and_attaches_to_a_running_job(jobs):
     assert not jobs.job(*steps, resume=True)["changed"]
 
 
+def test_one_resume_is_enough_after_the_host_went_down(jobs):
+    start_three(jobs)
+    jobs.close()
+    until(lambda: jobs.info()["status"] == "lost")
+    jobs.file("go").touch()
+    result = jobs.run(THREE[0], {**THREE[1], "retries": 0}, THREE[2], resume=True)
+    assert (result["status"], jobs.file("runs").read_text()) == ("succeeded", "one\ntwo\ntwo\nthree 2\n")
+
+
 def test_a_file_name_that_is_not_utf8_is_fetched(jobs):
     jobs.run({"id": "odd", "script": "mkdir out; echo x >$(printf 'out/caf\\351')"}, top={"outputs": ["out"]})
     assert jobs.fetched("outputs/out/caf\udce9") == "x\n"

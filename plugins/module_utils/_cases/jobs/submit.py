@@ -53,7 +53,15 @@ class Submission:
                 for warning in self.request.job.warnings:
                     self.node.warn(warning)
                 return self._preview(manifest, old) if check else self._submit(manifest, old)
+        if self.args.get("resume") and not check and self._will_be_lost(manifest, old):
+            return control.to_follow(manifest, cursor=None, again=True)
         return control.attach(self.node, self.name, self.args, check)
+
+    def _will_be_lost(self, manifest: Manifest, old: Mapping[str, Any]) -> bool:
+        """As after a reboot: a supervisor must record that before the job can be resumed."""
+        return bool(
+            old["status"] == RUNNING and report.as_it_is(manifest, self.folder.run(manifest.run))["status"] == LOST
+        )
 
     def _diff(self, manifest: Manifest | None, old: Mapping[str, Any] | None) -> dict[str, Any]:
         """No values: any of them may be a secret."""
