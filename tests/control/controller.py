@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[2]
+PACKED_MODULES = tempfile.TemporaryDirectory(prefix="gpufleet-packed-")  # lasts as long as this test process
 
 
 class Run:
@@ -24,6 +25,7 @@ class Run:
             "ANSIBLE_CALLBACK_PLUGINS": str(Path(__file__).with_name("callback_plugins")),
             "ANSIBLE_SSH_CONTROL_PATH_DIR": tempfile.gettempdir(),
             "ANSIBLE_FORCE_COLOR": "0",
+            "PACKED_MODULES": PACKED_MODULES.name,
             "OUTCOME_FILE": str(self.folder / "outcome.json"),
         }
         command = [

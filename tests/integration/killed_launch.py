@@ -1,4 +1,4 @@
-"""Runs on a node: killed_launch.py ZIPAPP STEP SPEC launches the spec and dies by SIGKILL at that step.
+"""Runs on a node: killed_launch.py PROGRAM STEP SPEC launches the spec and dies by SIGKILL at that step.
 
 A step ends with each write to the ledger, the lease store or the engine.
 With `resync` in place of STEP it runs a thorough resync instead.

@@ -14,10 +14,11 @@ pytestmark = pytest.mark.timeout(900)
 @pytest.fixture
 def drive(one):
     one.node.write("/tmp/gpufleet.pyz", zipapp.build())
+    one.node.run("python3 -m zipfile -e /tmp/gpufleet.pyz /tmp/program")  # so that it is compiled only once
     one.node.put(Path(__file__).with_name("killed_launch.py"), "/tmp/killed_launch.py")
 
     def run(step, spec=None):
-        command = f"python3 /tmp/killed_launch.py /tmp/gpufleet.pyz {step} {shlex.quote(json.dumps(spec))}"
+        command = f"python3 /tmp/killed_launch.py /tmp/program {step} {shlex.quote(json.dumps(spec))}"
         result = one.node.run(f"{command}; code=$?; [ $code = 0 ] || [ $code = 137 ]")
         return json.loads(result.stdout) if step == "resync" else result.stdout.strip()
 
