@@ -7,7 +7,6 @@ import fcntl
 import hashlib
 import os
 import struct
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -18,7 +17,6 @@ from .._rules.eviction import Disk
 
 LOCK_TIMEOUT = 30.0
 FULL = (errno.ENOSPC, errno.EDQUOT)
-FLUSH_TIMEOUT = 120.0
 STATE_ADVICE = "Use become, or choose a tenant or state_dir that belongs to this user."
 
 
@@ -163,16 +161,9 @@ def tree_size(path: str, seconds: float = 5.0) -> int:
 
 
 def flush(paths: Sequence[str]) -> None:
-    """Write out what is cached of the file systems that hold these paths. Best effort, and with a time limit."""
+    """Write out what is cached of the file systems that hold these paths. It may raise, and can hang."""
+    import ctypes
 
-    def write_out() -> None:
-        with suppress(OSError, ImportError, AttributeError):
-            import ctypes
-
-            for path in {os.stat(path).st_dev: path for path in paths if os.path.isdir(path)}.values():
-                with opened(Path(path), os.O_RDONLY) as descriptor:
-                    ctypes.CDLL(None).syncfs(descriptor)
-
-    thread = threading.Thread(target=write_out, daemon=True)
-    thread.start()
-    thread.join(FLUSH_TIMEOUT)
+    for path in {os.stat(path).st_dev: path for path in paths if os.path.isdir(path)}.values():
+        with opened(Path(path), os.O_RDONLY) as descriptor:
+            ctypes.CDLL(None).syncfs(descriptor)

@@ -64,10 +64,10 @@ def status(process: Process) -> str:
 
 def descends_from(pid: int, ancestor: int) -> bool:
     while pid != ancestor:
-        stat = _stat(pid)
-        if stat is None:
+        above = parent(pid)
+        if above is None:
             return False
-        pid = int(stat[_PARENT])
+        pid = above
     return True
 
 

@@ -17,6 +17,7 @@ from ..._rules.jobs.states import PENDING, RUNNING, StepState
 from ..._rules.postmortem import Case
 from ..._rules.units import show_duration
 from ..._world import files
+from ..._world.bounded import Call
 from . import casting, gpus, leftovers
 from .checkup import Checkup
 from .context import TICK, Context, Halt, epoch
@@ -24,6 +25,7 @@ from .crew import Crew
 from .supplies import Supplies
 from .task import Start
 
+FLUSH_TIMEOUT = 120.0
 T = TypeVar("T")
 
 
@@ -164,7 +166,8 @@ class Attempt:
         for name in Harvest(self.step.results, results).full:
             self.context.warn(f"The result {name} of {self.step.id} is full. Any later matches were dropped.")
         self.task.keep_outputs()
-        files.flush([str(self.context.run.work), *self.state.mounts.values()])  # before a power cut can undo them
+        written = [str(self.context.run.work), *self.state.mounts.values()]  # before a power cut can undo them
+        Call(f"flush {self.task.name}", lambda: files.flush(written), FLUSH_TIMEOUT).result()
         return results
 
     def judge(self, end: Exit) -> Ending:

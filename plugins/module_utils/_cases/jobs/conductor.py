@@ -133,17 +133,15 @@ class Conductor:
 
     def _start(self, step: Step, pending: Sequence[Step]) -> bool:
         """False if it must wait for GPUs. A service leaves room for those of ``pending`` that it serves."""
-        taken = {uuid for share in self.shares.values() for uuid in share}
-        free, count = (
-            [uuid for uuid in self.context.state.gpus if uuid not in taken],
-            step.gpus.count if step.gpus else 0,
-        )
-        waiting = (
-            {other.id for other in pending if other.id not in self.threads} if count and step.stops_with else set()
-        )
-        if count and len(free) < max(count, shares.headroom(self.context.job, step, waiting)):
-            return False
-        self._begin(step, free[:count] or None)
+        share = None
+        if step.gpus and step.gpus.count:
+            taken = {uuid for uuids in self.shares.values() for uuid in uuids}
+            free = [uuid for uuid in self.context.state.gpus if uuid not in taken]
+            waiting = {other.id for other in pending if other.id not in self.threads}
+            if len(free) < max(step.gpus.count, shares.headroom(self.context.job, step, waiting)):
+                return False
+            share = free[: step.gpus.count]
+        self._begin(step, share)
         return True
 
     def _only_serves(self, step_id: str, view: Mapping[str, StepState]) -> bool:

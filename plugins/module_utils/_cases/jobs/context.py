@@ -12,7 +12,7 @@ from typing import Any
 from ..._rules.errors import Failure, scrub
 from ..._rules.jobs import lines
 from ..._rules.jobs.request import Request
-from ..._rules.jobs.states import KILL, STOP, Manifest, StepState
+from ..._rules.jobs.states import KILL, STOP, Manifest
 from ..._world import host
 from ..._world.job_store import RunFolder
 from ..node import Node
@@ -28,12 +28,6 @@ class Halt(Exception):
 def epoch() -> str:
     """Changes when the host reboots, or when the pod that serves as the host restarts."""
     return f"{host.boot_id()}/{host.pid1_start()}"
-
-
-def announce(run: RunFolder, event: str, limit: int) -> None:
-    stamp = time.strftime("%Y-%m-%d %H:%M:%SZ", time.gmtime())
-    with suppress(OSError):
-        run.journal(limit).append("".join(f"== {stamp} {x}\n" for x in event.splitlines()).encode(errors="replace"))
 
 
 class Context:
@@ -93,7 +87,10 @@ class Context:
         return scrub(text, self.secrets).encode(errors="backslashreplace").decode()
 
     def say(self, event: str) -> None:
-        announce(self.run, self.scrub(event), self.request.log_limit)
+        stamp = time.strftime("%Y-%m-%d %H:%M:%SZ", time.gmtime())
+        text = "".join(f"== {stamp} {line}\n" for line in self.scrub(event).splitlines())
+        with suppress(OSError):
+            self.run.journal(self.request.log_limit).append(text.encode())
 
     def warn(self, warning: str) -> None:
         with self.lock, suppress(Failure):
@@ -106,12 +103,11 @@ class Context:
             self.state = replace(self.state, **changes)
             self.run.save(self.state)
 
-    def record(self, step_id: str, **changes: Any) -> StepState:
+    def record(self, step_id: str, **changes: Any) -> None:
         """Raises, with nothing changed, if it cannot be written."""
         state = replace(self.steps[step_id], **changes)
         self.run.save_step(step_id, state)
         self.steps[step_id] = state
-        return state
 
     def note(self, step_id: str, **changes: Any) -> None:
         """For a change that holds even if it cannot be written now. The next write has it too."""

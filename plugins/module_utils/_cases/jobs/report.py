@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from ..._rules.errors import BLAME
@@ -91,8 +90,15 @@ def vanished(node: Node, name: str, memory: Mapping[str, Any]) -> dict[str, Any]
     from ..._rules.postmortem import Case
     from .. import postmortem
 
-    case = Case(memory.get("created_at"), None, memory.get("samples", ()), False, memory.get("gpus", ()), vanished=True)
-    found = postmortem.take(node, replace(case, paths=[str(node.state_dir)]))
+    case = Case(
+        started_at=memory.get("created_at"),
+        samples=memory.get("samples", ()),
+        folder_survived=False,
+        gpus=memory.get("gpus", ()),
+        vanished=True,
+        paths=[str(node.state_dir)],
+    )
+    found = postmortem.take(node, case)
     result = blank(name, LOST, f"Job {name} is lost: its folder is gone from the host.")
     known = {key: memory.get(key) for key in ("id", "created_at")}
     return {**result, **known, "reason": "lost", "blame": BLAME["lost"], "has_run": True, "postmortem": found}

@@ -97,8 +97,10 @@ class Submission:
             self.folder.run(manifest.run).order(HANDOVER)
             return control.order_stop(manifest, self.folder.run(manifest.run), self.args, again=True)
         predecessor = manifest if old and old["has_run"] else None
-        if manifest:
-            control.settle(self.node, manifest, keep_gpus=True) if predecessor else control.undo(self.node, manifest)
+        if predecessor:
+            control.settle(self.node, predecessor, keep_gpus=True)
+        elif manifest:
+            control.undo(self.node, manifest)
         fresh, run = self._create(code, predecessor)
         confirmed = self.args.get("confirm", True) or fresh.run > 1
         if confirmed:
